@@ -1,0 +1,66 @@
+//! `warren bench`: loads any AMQP 0-9-1 broker, and reports its rate and latency.
+
+mod consumer;
+mod interrupt;
+mod measure;
+mod payload;
+mod producer;
+mod report;
+mod tally;
+mod topology;
+mod workload;
+
+use std::io::{Write, stdout};
+
+use anyhow::{Context, Result};
+use warren_client::AmqpUrl;
+
+use crate::client::BrokerArgs;
+use interrupt::Interrupt;
+use report::Report;
+use topology::Topology;
+use workload::{Overrides, Workload};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The workloads to run, one after another
+    #[arg(value_name = "WORKLOAD", default_value = "durable", value_parser = workload::names())]
+    workloads: Vec<String>,
+    /// Print a line of JSON for each workload instead of a table
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    broker: BrokerArgs,
+    #[command(flatten, next_help_heading = "Changes to every workload")]
+    overrides: Overrides,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let url = args.broker.url()?;
+    let workloads = workload::select(&args.workloads, &args.overrides);
+    let interrupt = Interrupt::listen()?;
+    for (index, workload) in workloads.into_iter().enumerate() {
+        let report = run_one(&url, workload, &interrupt).await.context(workload.name)?;
+        if args.json {
+            writeln!(stdout(), "{}", serde_json::to_string(&report)?)?;
+        } else if index == 0 {
+            writeln!(stdout(), "{}\n{}", report::heading(), report.row())?;
+        } else {
+            writeln!(stdout(), "{}", report.row())?;
+        }
+    }
+    Ok(())
+}
+
+async fn run_one(url: &AmqpUrl, workload: Workload, interrupt: &Interrupt) -> Result<Report> {
+    let mut topology = Topology::new(workload);
+    let report = async {
+        topology.declare(url, interrupt).await?;
+        interrupt.guard(measure::measure(url, workload, &topology)).await
+    };
+    let report = report.await;
+    if let Err(error) = topology.delete(url).await {
+        eprintln!("warren: cannot delete the queues {}-*: {error}", topology.name());
+    }
+    report
+}
