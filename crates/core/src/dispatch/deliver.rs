@@ -1,0 +1,119 @@
+//! Hands ready messages to whoever has asked for them.
+
+use warren_wire::Refusal;
+
+use super::Dispatcher;
+use super::pump::Block;
+use super::queue::Getter;
+use super::session::Origin;
+use crate::ledger::{Reason, Record};
+use crate::{BatchNo, Delivery, Event, LaneId, QueueId, Reply};
+
+/// Competing consumers take strict turns, one message each, until the backlog is this deep for
+/// each of them. Beyond it a turn is several messages, which is cheaper and no less fair.
+const DEEP_BACKLOG: u64 = 128;
+const TURN_IN_DEEP_BACKLOG: u64 = 32;
+
+impl Dispatcher {
+    /// Unless it is refused, the queue answers when it has the message or knows of none.
+    pub(super) fn get(&mut self, origin: Origin, name: &str, no_ack: bool) -> Result<(), Refusal> {
+        let id = self.use_queue(origin.session, name)?;
+        self.queue_mut(id).getters.push_back(Getter { origin, no_ack });
+        self.pump(id);
+        Ok(())
+    }
+
+    pub(super) fn serve_next(&mut self, id: QueueId) -> bool {
+        let queue = self.queue_mut(id);
+        let Some(rank) = queue.head_rank() else {
+            let Some(getter) = queue.getters.pop_front() else { return false };
+            self.reply(getter.origin.session, 0, Ok(Reply::Empty));
+            return true;
+        };
+        let has_getter = !queue.getters.is_empty();
+        let consumer = if has_getter { None } else { self.next_consumer(id) };
+        if !has_getter && consumer.is_none() {
+            return false;
+        }
+        let Some(mut block) = self.fetch_head(LaneId { queue: id, rank }) else { return false };
+        if self.deadline(&block).is_some_and(|deadline| deadline < self.now) {
+            self.kill(&block, Reason::Expired);
+            return true;
+        }
+        let Some((key, credit)) = consumer else {
+            self.serve_getter(block);
+            return true;
+        };
+
+        let queue = &self.queues[&id];
+        let turn = match queue.rotation.len() as u64 {
+            1 => u64::MAX,
+            rivals if queue.ready >= rivals * DEEP_BACKLOG => TURN_IN_DEEP_BACKLOG,
+            _ => 1,
+        };
+        block.keep_at_most(turn.min(credit.into()));
+        let consumer = &self.consumers[&key];
+        let origin = Origin { session: key.session, channel: consumer.channel };
+        let (delivery, after) = self.hand_over(block, origin, consumer.no_ack);
+        self.end_turn(key, delivery.run.count);
+        let event = Event::Deliver { channel: origin.channel, consumer: key.consumer, delivery };
+        self.send_delivery(key.session, after, event);
+        true
+    }
+
+    fn serve_getter(&mut self, mut block: Block) {
+        let id = block.lane.queue;
+        let Getter { origin, no_ack } =
+            self.queue_mut(id).getters.pop_front().expect("a getter waits");
+        if !self.is_open(origin) {
+            return self.reply(origin.session, 0, Ok(Reply::Ignored));
+        }
+        block.keep_at_most(1);
+        let (delivery, after) = self.hand_over(block, origin, no_ack);
+        self.reply(
+            origin.session,
+            after,
+            Ok(Reply::Got { delivery, remaining: self.queues[&id].ready }),
+        );
+    }
+
+    /// Leases the start of the block, as far as its messages are alike. Also returns the batch that
+    /// the delivery has to wait for.
+    fn hand_over(&mut self, mut block: Block, to: Origin, no_ack: bool) -> (Delivery, BatchNo) {
+        let lane = block.lane;
+        let (alike, failures) =
+            self.ledger().lane(lane).expect("it has messages").failures_at(block.seqs);
+        block.seqs = alike;
+        let queue = self.queues.get_mut(&lane.queue).expect("the queue exists");
+        let durable = queue.settings.durable;
+        let cursor = queue.cursor(lane.rank);
+        let redelivered = block.seqs.start < cursor.seen;
+        if redelivered {
+            block.seqs.end = block.seqs.end.min(cursor.seen);
+        }
+        let seqs = block.seqs.clone();
+        cursor.seen = cursor.seen.max(seqs.end);
+        if let Some(below) = cursor.mark.extend(cursor.seen, self.journal.open(), self.now) {
+            self.journal.log(Record::Mark { lane, below });
+            self.journal.promise_if(durable);
+        }
+        let after = block.after.max(cursor.mark.batch_for(seqs.end));
+
+        let delivery =
+            Delivery { lane, first: seqs.start, run: block.run(), redelivered, failures };
+        let body_bytes = u64::from(delivery.run.body_bytes);
+        let session = self.sessions.get_mut(&to.session).expect("the channel is open");
+        session.window -= delivery.cost() as i64;
+        if no_ack {
+            self.journal.log(Record::Remove { lane, seqs: seqs.clone(), body_bytes });
+        } else {
+            let channel = session.channels.get_mut(&to.channel).expect("the channel is open");
+            let leases = channel.leases.entry(lane).or_default();
+            leases.seqs.insert(seqs.clone());
+            leases.body_bytes += body_bytes;
+            queue.leased_bytes += body_bytes;
+        }
+        self.take_ready(lane, seqs);
+        (delivery, after)
+    }
+}

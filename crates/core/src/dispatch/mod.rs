@@ -1,0 +1,193 @@
+//! The leader's side of the broker: consumers, leases, credit and timers, none of it replicated.
+//!
+//! The dispatcher acts at once and speaks later. It applies each record to its ledger as it logs
+//! it, so every decision sees all earlier ones, and it holds back each event until the batch that
+//! the event depends on is committed.
+
+mod cold;
+mod consume;
+mod dead_letter;
+mod deliver;
+mod intake;
+mod journal;
+mod outbox;
+mod publish;
+mod pump;
+mod queue;
+mod session;
+mod settle;
+mod topology;
+
+use std::collections::{BTreeSet, VecDeque};
+
+use warren_wire::ReplyCode;
+
+use self::cold::ColdCache;
+pub use self::cold::{Load, Loaded, Source};
+use self::consume::{Consumer, ConsumerKey};
+pub use self::dead_letter::Parked;
+use self::intake::Intake;
+pub use self::intake::Room;
+use self::journal::Journal;
+use self::outbox::Outbox;
+use self::queue::QueueState;
+use self::session::Session;
+use crate::ids::NameMap;
+use crate::routing::Router;
+use crate::{Batch, BatchNo, Event, IdMap, Ledger, Millis, Name, QueueId, SessionId};
+
+pub struct Dispatcher {
+    now: Millis,
+    journal: Journal,
+    outbox: Outbox,
+    intake: Intake,
+    cold: ColdCache,
+    routers: NameMap<Name, Router>,
+    queues: IdMap<QueueId, QueueState>,
+    sessions: IdMap<SessionId, Session>,
+    consumers: IdMap<ConsumerKey, Consumer>,
+    /// Queues that may have something to do.
+    runnable: VecDeque<QueueId>,
+    timers: BTreeSet<(Millis, QueueId)>,
+    /// The last batch that changed what exists. Any reply may reveal that, so all wait for it.
+    topology_batch: BatchNo,
+    /// Counts consumers' turns, so that whoever has waited longest can go first.
+    turn: u64,
+    parked: Vec<Parked>,
+    stopping: bool,
+}
+
+impl Dispatcher {
+    /// Takes over a ledger whose batches are all committed, after a restart. What was not durable
+    /// is deleted, and what was leased is ready again.
+    pub fn new(ledger: Ledger, now: Millis) -> Self {
+        let mut dispatcher = Self {
+            now: now.max(ledger.time),
+            outbox: Outbox::new(ledger.batch),
+            journal: Journal::new(ledger),
+            intake: Intake::default(),
+            cold: ColdCache::default(),
+            routers: NameMap::default(),
+            queues: IdMap::default(),
+            sessions: IdMap::default(),
+            consumers: IdMap::default(),
+            runnable: VecDeque::new(),
+            timers: BTreeSet::new(),
+            topology_batch: 0,
+            turn: 0,
+            parked: Vec::new(),
+            stopping: false,
+        };
+        dispatcher.restore_topology();
+        dispatcher
+    }
+
+    /// Includes the records of batches that are not yet committed.
+    pub fn ledger(&self) -> &Ledger {
+        &self.journal.ledger
+    }
+
+    pub fn advance_time(&mut self, now: Millis) {
+        self.now = self.now.max(now);
+        while self.timers.first().is_some_and(|(due, _)| *due <= self.now) {
+            let (_, id) = self.timers.pop_first().expect("just seen");
+            self.on_timer(id);
+        }
+    }
+
+    /// When [`Self::advance_time`] next has something to do.
+    pub fn next_timer(&self) -> Option<Millis> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    /// Gives each queue that has work one bounded turn.
+    pub fn run(&mut self) {
+        for _ in 0..self.runnable.len() {
+            let id = self.runnable.pop_front().expect("counted");
+            if let Some(queue) = self.queues.get_mut(&id) {
+                queue.runnable = false;
+                self.pump(id);
+                self.journal.seal_if_full(self.now);
+            }
+        }
+    }
+
+    pub fn is_runnable(&self) -> bool {
+        !self.runnable.is_empty()
+    }
+
+    /// Whether there are records that are in no batch yet.
+    pub fn has_unsealed(&self) -> bool {
+        !self.journal.is_empty()
+    }
+
+    /// Whether anybody waits for those records. If not, they may as well wait for company.
+    pub fn unsealed_is_urgent(&self) -> bool {
+        self.journal.has_promise() || self.outbox.waits_for(self.journal.open())
+    }
+
+    pub fn seal(&mut self) {
+        self.journal.seal(self.now);
+    }
+
+    /// The next batch to put in the log. A full one is sealed without being asked.
+    pub fn next_batch(&mut self) -> Option<Batch> {
+        self.journal.next_sealed()
+    }
+
+    /// How many batches are sealed and not yet committed.
+    pub fn uncommitted(&self) -> u64 {
+        self.ledger().batch - self.outbox.committed()
+    }
+
+    /// Every batch up to `number` is committed, and on disk if it carried a promise.
+    pub fn commit(&mut self, number: BatchNo) {
+        self.journal.commit(number);
+        self.outbox.commit(number);
+    }
+
+    /// The events that may now be sent, each session's in order.
+    pub fn events(&mut self) -> impl Iterator<Item = (SessionId, Event)> {
+        self.outbox.drain()
+    }
+
+    /// Queues that have started to hold parked messages, for somebody to be told.
+    pub fn newly_parked(&mut self) -> impl Iterator<Item = Parked> {
+        self.parked.drain(..)
+    }
+
+    /// Gives back the memory of every message that can be read from the disk again.
+    pub fn drop_caches(&mut self) {
+        self.journal.evict_beyond(0);
+        self.cold.clear();
+    }
+
+    /// Seals what is open and copies the ledger, for the store to make a checkpoint of.
+    pub fn snapshot(&mut self) -> Ledger {
+        self.seal();
+        self.journal.snapshot()
+    }
+
+    /// Takes over the index of a snapshot that the store has made a checkpoint of.
+    pub fn adopt(&mut self, checkpoint: Ledger) {
+        self.journal.adopt(checkpoint);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.stopping
+    }
+
+    /// Ends every session. That is nobody's failure, and deletes no durable queue.
+    pub fn stop(&mut self) {
+        self.stopping = true;
+        let refusal = ReplyCode::ConnectionForced
+            .because("broker forced connection closure with reason 'shutdown'");
+        for id in self.sessions.keys().copied().collect::<Vec<_>>() {
+            self.send_in_order(id, 0, Event::Closed(refusal.clone()));
+            self.disconnect(id);
+        }
+        for id in self.queues.keys().copied().collect::<Vec<_>>() {
+            self.release_marks(id);
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Events that wait for the log.
+
+use std::collections::VecDeque;
+
+use super::Dispatcher;
+use crate::{BatchNo, Event, SessionId};
+
+pub(super) struct Outbox {
+    committed: BatchNo,
+    due: Vec<(SessionId, Event)>,
+    /// The events that wait for each batch after `committed`.
+    waiting: VecDeque<Vec<(SessionId, Event)>>,
+}
+
+impl Outbox {
+    pub fn new(committed: BatchNo) -> Self {
+        Self { committed, due: Vec::new(), waiting: VecDeque::new() }
+    }
+
+    pub fn committed(&self) -> BatchNo {
+        self.committed
+    }
+
+    pub fn waits_for(&self, batch: BatchNo) -> bool {
+        self.committed + self.waiting.len() as u64 >= batch
+    }
+
+    pub fn send(&mut self, session: SessionId, after: BatchNo, event: Event) {
+        let events = match after.checked_sub(self.committed + 1) {
+            None => &mut self.due,
+            Some(ahead) => {
+                self.waiting.resize_with(self.waiting.len().max(ahead as usize + 1), Vec::new);
+                &mut self.waiting[ahead as usize]
+            }
+        };
+        match (events.last_mut(), &event) {
+            (
+                Some((
+                    last_session,
+                    Event::Confirm { channel: last_channel, count: total, stored: last_stored },
+                )),
+                Event::Confirm { channel, count, stored },
+            ) if (*last_session, *last_channel, *last_stored) == (session, *channel, *stored) => {
+                *total += count
+            }
+            _ => events.push((session, event)),
+        }
+    }
+
+    pub fn commit(&mut self, number: BatchNo) {
+        let released = self.waiting.len().min((number - self.committed) as usize);
+        self.due.extend(self.waiting.drain(..released).flatten());
+        self.committed = number;
+    }
+
+    pub fn drain(&mut self) -> impl Iterator<Item = (SessionId, Event)> {
+        self.due.drain(..)
+    }
+}
+
+/// The last batches that a session's events wait for. Its events keep their order, with one
+/// exception: a delivery of what is committed does not wait behind a confirm.
+#[derive(Debug, Default)]
+pub(super) struct Gates {
+    deliveries: BatchNo,
+    everything: BatchNo,
+}
+
+impl Dispatcher {
+    /// For replies and the like, which nothing may overtake.
+    pub(super) fn send_in_order(&mut self, id: SessionId, after: BatchNo, event: Event) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        let after = after.max(session.gates.everything).max(self.topology_batch);
+        session.gates = Gates { deliveries: after, everything: after };
+        self.outbox.send(id, after, event);
+    }
+
+    /// For the outcome of a publish, which waits for all that has been logged.
+    pub(super) fn send_once_logged(&mut self, id: SessionId, event: Event) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        session.gates.everything = self.journal.latest();
+        self.outbox.send(id, self.journal.latest(), event);
+    }
+
+    pub(super) fn send_delivery(&mut self, id: SessionId, after: BatchNo, event: Event) {
+        let Some(Gates { deliveries, everything }) =
+            self.sessions.get_mut(&id).map(|s| &mut s.gates)
+        else {
+            return;
+        };
+        *deliveries = after.max(*deliveries);
+        *everything = after.max(*everything);
+        self.outbox.send(id, *deliveries, event);
+    }
+}

@@ -1,0 +1,219 @@
+//! Sessions and their channels, from the first command to the last.
+
+use std::collections::{BTreeSet, VecDeque};
+
+use warren_wire::{Refusal, ReplyCode};
+
+use super::Dispatcher;
+use super::consume::ConsumerKey;
+use super::outbox::Gates;
+use crate::{
+    BatchNo, Call, ChannelId, Command, ConsumerId, Event, IdMap, LaneId, Name, QueueId, Reply,
+    SeqSet, SessionId,
+};
+
+/// How much [`crate::Delivery::cost`] may be on its way to one client. This is all that a
+/// consumer which stops reading can tie up.
+const DELIVERY_WINDOW: i64 = 512 << 10;
+
+pub(super) struct Session {
+    pub vhost: Name,
+    pub channels: IdMap<ChannelId, Channel>,
+    pub gates: Gates,
+    /// What is left of the delivery window. A large message overdraws it.
+    pub window: i64,
+    /// Consumers that wait for the window or their channel's limit, by their last turn.
+    pub stalled: BTreeSet<(u64, ConsumerKey)>,
+    pub exclusive_queues: BTreeSet<QueueId>,
+    /// Commands that wait for room, and those behind them.
+    pub held: VecDeque<Command>,
+    pub blocked: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Channel {
+    pub consumers: BTreeSet<ConsumerId>,
+    pub leases: IdMap<LaneId, Leases>,
+    /// The prefetch of the next consumer, and of all of them together.
+    pub consumer_limit: Option<u32>,
+    pub shared_limit: Option<u32>,
+    /// Deliveries to consumers that are not yet settled.
+    pub unsettled: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Leases {
+    pub seqs: SeqSet,
+    pub body_bytes: u64,
+}
+
+/// A channel, by its session and its number there.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Origin {
+    pub session: SessionId,
+    pub channel: ChannelId,
+}
+
+impl Dispatcher {
+    pub(super) fn execute(&mut self, session: SessionId, command: Command) {
+        match command {
+            Command::Publish(publish) => {
+                let origin = Origin { session, channel: publish.channel };
+                if self.is_open(origin)
+                    && let Err(refusal) = self.publish(origin, &publish)
+                {
+                    self.close_channel(origin);
+                    self.send_in_order(
+                        session,
+                        0,
+                        Event::PublishRefused { channel: origin.channel, refusal },
+                    );
+                }
+            }
+            Command::Settle(settle) => self.settle(session, settle),
+            Command::Call(channel, call) => self.call(Origin { session, channel }, *call),
+            Command::Drained(cost) => {
+                if let Some(state) = self.sessions.get_mut(&session) {
+                    state.window += cost as i64;
+                    self.revive_stalled(session);
+                }
+            }
+            Command::Disconnect => self.disconnect(session),
+        }
+    }
+
+    fn call(&mut self, origin: Origin, call: Call) {
+        // Once a client has been told that these are done, a crash does not undo its acks.
+        let waits_for_log = matches!(call, Call::Close | Call::CloseChannel | Call::Commit(_));
+        let result = match call {
+            Call::Connect { vhost } => return self.connect(origin.session, vhost),
+            Call::Close => {
+                self.release_session(origin.session);
+                Ok(Reply::Done)
+            }
+            Call::OpenChannel => {
+                if let Some(session) = self.sessions.get_mut(&origin.session) {
+                    session.channels.entry(origin.channel).or_default();
+                }
+                Ok(Reply::Done)
+            }
+            _ if !self.is_open(origin) => Ok(Reply::Ignored),
+            Call::Get { queue, no_ack } => match self.get(origin, &queue, no_ack) {
+                Ok(()) => return,
+                Err(refusal) => Err(refusal),
+            },
+            call => self.call_on_channel(origin, call),
+        };
+        if result.is_err() {
+            self.close_channel(origin);
+        }
+        let after = if waits_for_log { self.journal.latest() } else { 0 };
+        self.reply(origin.session, after, result);
+    }
+
+    fn call_on_channel(&mut self, origin: Origin, call: Call) -> Result<Reply, Refusal> {
+        let vhost = &self.sessions[&origin.session].vhost.clone();
+        let session = origin.session;
+        match call {
+            Call::DeclareQueue { name, spec, server_named } => {
+                return self.declare_queue(session, name, spec, server_named);
+            }
+            Call::InspectQueue { name } => return self.inspect_queue(session, &name),
+            Call::PurgeQueue { name } => return self.purge_queue(session, &name),
+            Call::DeleteQueue { name, if_unused, if_empty } => {
+                return self.delete_queue(session, &name, if_unused, if_empty);
+            }
+            Call::DeclareExchange { name, spec } => self.declare_exchange(vhost, name, spec)?,
+            Call::InspectExchange { name } => self.inspect_exchange(vhost, &name)?,
+            Call::CheckPublish { exchange } => self.check_publish(session, exchange.as_bytes())?,
+            Call::DeleteExchange { name, if_unused } => {
+                self.delete_exchange(vhost, name, if_unused)?
+            }
+            Call::Bind(binding) => self.bind(session, binding)?,
+            Call::Unbind(binding) => self.unbind(session, binding)?,
+            Call::ShareLimit { prefetch } => self.limit_channel(origin, prefetch),
+            Call::ConsumerLimit { prefetch, running } => {
+                self.limit_consumers(origin, prefetch, running)
+            }
+            Call::Consume(consume) => self.consume(origin, consume)?,
+            Call::Cancel { consumer } => self.remove_consumer(ConsumerKey { session, consumer }),
+            Call::Commit(transaction) => self.commit_transaction(origin, transaction)?,
+            Call::CloseChannel => self.close_channel(origin),
+            Call::Ping => {}
+            Call::Connect { .. } | Call::Close | Call::OpenChannel | Call::Get { .. } => {
+                unreachable!("see `call`")
+            }
+        }
+        Ok(Reply::Done)
+    }
+
+    pub(super) fn reply(
+        &mut self,
+        session: SessionId,
+        after: BatchNo,
+        result: Result<Reply, Refusal>,
+    ) {
+        self.send_in_order(session, after, Event::Reply(result));
+    }
+
+    fn connect(&mut self, id: SessionId, vhost: Name) {
+        let refusal = if self.stopping {
+            ReplyCode::ConnectionForced.because("the broker is shutting down")
+        } else if !self.routers.contains_key(&vhost) {
+            ReplyCode::NotAllowed.because(format!("vhost {vhost} not found"))
+        } else {
+            let session = Session {
+                vhost,
+                channels: IdMap::default(),
+                gates: Gates::default(),
+                window: DELIVERY_WINDOW,
+                stalled: BTreeSet::new(),
+                exclusive_queues: BTreeSet::new(),
+                held: VecDeque::new(),
+                blocked: false,
+            };
+            self.sessions.insert(id, session);
+            return self.reply(id, 0, Ok(Reply::Done));
+        };
+        self.outbox.send(id, 0, Event::Reply(Err(refusal)));
+    }
+
+    pub(super) fn is_open(&self, origin: Origin) -> bool {
+        self.sessions
+            .get(&origin.session)
+            .is_some_and(|session| session.channels.contains_key(&origin.channel))
+    }
+
+    pub(super) fn channel_mut(&mut self, origin: Origin) -> Option<&mut Channel> {
+        self.sessions.get_mut(&origin.session)?.channels.get_mut(&origin.channel)
+    }
+
+    /// Cancels its consumers, and takes back what it holds.
+    fn close_channel(&mut self, origin: Origin) {
+        let Some(session) = self.sessions.get_mut(&origin.session) else { return };
+        let Some(channel) = session.channels.remove(&origin.channel) else { return };
+        for consumer in channel.consumers {
+            self.remove_consumer(ConsumerKey { session: origin.session, consumer });
+        }
+        for (lane, leases) in channel.leases {
+            self.take_back(lane, &leases);
+        }
+    }
+
+    fn release_session(&mut self, id: SessionId) {
+        let Some(session) = self.sessions.get(&id) else { return };
+        let channels: Vec<_> = session.channels.keys().copied().collect();
+        // Channels first: the session's own consumers need no word that their queues have gone.
+        for channel in channels {
+            self.close_channel(Origin { session: id, channel });
+        }
+        for queue in self.sessions[&id].exclusive_queues.clone() {
+            self.remove_queue(queue);
+        }
+    }
+
+    pub(super) fn disconnect(&mut self, id: SessionId) {
+        self.release_session(id);
+        self.sessions.remove(&id);
+    }
+}

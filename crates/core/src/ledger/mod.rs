@@ -1,0 +1,177 @@
+//! The replicated state. It changes only by applying records, and applying one neither routes nor
+//! parses anything of a client's, so every replica and every replay reaches the same state.
+
+mod index;
+mod queue;
+mod record;
+mod topology;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::index::{Extent, FileId, LaneIndex, Page, Span};
+pub use self::queue::{Lane, Queue};
+pub use self::record::{Batch, UnreadableBatch};
+pub(crate) use self::record::{Reason, Record};
+pub(crate) use self::topology::Vhost;
+pub use self::topology::{Binding, Destination, ExchangeKind, ExchangeSpec, QueueSpec, User};
+use crate::{Address, BatchNo, IdMap, LaneId, Millis, Name, QueueId};
+
+/// A guess at the bytes that a stored message takes besides its body.
+const MESSAGE_OVERHEAD: u64 = 64;
+
+/// Cloning one is how a checkpoint starts, so its size follows the queues and not their backlog.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    /// The last batch applied, the address at which its data ends, and its time.
+    pub(crate) batch: BatchNo,
+    pub(crate) address: Address,
+    pub(crate) time: Millis,
+    pub(crate) next_queue: QueueId,
+    pub(crate) users: BTreeMap<Name, User>,
+    pub(crate) vhosts: BTreeMap<Name, Arc<Vhost>>,
+    pub(crate) queues: IdMap<QueueId, Queue>,
+    #[serde(skip)]
+    pub(crate) churn: Churn,
+}
+
+/// What has happened since the last checkpoint that makes another worth taking.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Churn {
+    /// How many more extents are held in memory.
+    pub extents: i64,
+    /// About how many bytes of messages have been removed.
+    pub freed: u64,
+}
+
+impl Ledger {
+    pub fn batch(&self) -> BatchNo {
+        self.batch
+    }
+
+    pub fn address(&self) -> Address {
+        self.address
+    }
+
+    pub fn time(&self) -> Millis {
+        self.time
+    }
+
+    pub fn churn(&self) -> Churn {
+        self.churn
+    }
+
+    pub fn user(&self, name: &str) -> Option<&User> {
+        self.users.get(name)
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
+        self.queues.iter().map(|(id, queue)| (*id, queue))
+    }
+
+    pub fn lane(&self, id: LaneId) -> Option<&Lane> {
+        self.queues.get(&id.queue)?.lane(id.rank)
+    }
+
+    pub fn lanes(&self) -> impl Iterator<Item = (LaneId, &Lane)> {
+        self.queues().flat_map(|(queue, state)| {
+            state.lanes.iter().map(move |lane| (LaneId { queue, rank: lane.rank }, lane))
+        })
+    }
+
+    /// For the store, which may change where messages lie but not which there are.
+    pub fn lanes_mut(&mut self) -> impl Iterator<Item = &mut Lane> {
+        self.queues.values_mut().flat_map(|queue| &mut queue.lanes)
+    }
+
+    pub(crate) fn lane_mut(&mut self, id: LaneId) -> Option<&mut Lane> {
+        self.queues.get_mut(&id.queue)?.lane_mut(id.rank)
+    }
+
+    /// Applies a batch from the log. One that does not follow the last is a leftover of a leader
+    /// whose earlier batch was lost: it changes nothing, and the answer is `false`.
+    pub fn apply_batch(&mut self, batch: &Batch) -> Result<bool, UnreadableBatch> {
+        if batch.number != self.batch + 1 {
+            return Ok(false);
+        }
+        for record in batch.decode_records() {
+            self.apply(record?);
+        }
+        self.end_batch(batch);
+        Ok(true)
+    }
+
+    pub(crate) fn end_batch(&mut self, batch: &Batch) {
+        self.batch = batch.number;
+        self.address = batch.address + batch.data_len;
+        self.time = batch.time;
+    }
+
+    pub(crate) fn apply(&mut self, record: Record) {
+        match record {
+            Record::AddUser { name, user } => drop(self.users.insert(name, user)),
+            Record::AddVhost { name } => drop(self.vhosts.entry(name).or_default()),
+            Record::DeclareExchange { vhost, name, spec } => {
+                self.in_vhost(&vhost, |vhost| vhost.exchanges.insert(name, spec));
+            }
+            Record::DeleteExchange { vhost, name } => {
+                self.in_vhost(&vhost, |vhost| vhost.exchanges.remove(&name));
+            }
+            Record::Bind { vhost, binding } => {
+                self.in_vhost(&vhost, |vhost| vhost.bindings.insert(binding))
+            }
+            Record::Unbind { vhost, binding } => {
+                self.in_vhost(&vhost, |vhost| vhost.bindings.remove(&binding))
+            }
+            Record::DeclareQueue { id, vhost, name, spec } => {
+                self.next_queue = QueueId(id.0 + 1);
+                self.queues.insert(id, Queue::new(vhost, name, spec));
+            }
+            Record::DeleteQueue { id } => {
+                if let Some(queue) = self.queues.remove(&id) {
+                    self.churn.freed +=
+                        queue.lanes.iter().map(|lane| lane.index.stored_len()).sum::<u64>();
+                }
+            }
+            Record::Append { lane, extent } => {
+                if let Some(queue) = self.queues.get_mut(&lane.queue) {
+                    queue.append(lane.rank, extent);
+                    self.churn.extents += 1;
+                }
+            }
+            Record::Remove { lane, seqs, body_bytes } => {
+                if let Some(queue) = self.queues.get_mut(&lane.queue) {
+                    self.churn.freed += body_bytes + MESSAGE_OVERHEAD * (seqs.end - seqs.start);
+                    self.churn.extents -= queue.remove(lane.rank, seqs, body_bytes) as i64;
+                }
+            }
+            Record::Purge { id, ready, body_bytes_left } => {
+                if let Some(queue) = self.queues.get_mut(&id) {
+                    let count: u64 = ready.iter().map(|(_, seqs)| seqs.len()).sum();
+                    self.churn.freed +=
+                        queue.body_bytes.saturating_sub(body_bytes_left) + MESSAGE_OVERHEAD * count;
+                    queue.purge(&ready, body_bytes_left);
+                }
+            }
+            Record::Fail { lane, seqs } => self.in_lane(lane, |lane| lane.count_failure(seqs)),
+            Record::Condemn { lane, seqs, reason } => {
+                self.in_lane(lane, |lane| lane.condemned.insert(seqs, reason))
+            }
+            Record::Mark { lane, below } => self.in_lane(lane, |lane| lane.mark = below),
+        }
+    }
+
+    fn in_vhost<T>(&mut self, name: &str, change: impl FnOnce(&mut Vhost) -> T) {
+        if let Some(vhost) = self.vhosts.get_mut(name) {
+            change(Arc::make_mut(vhost));
+        }
+    }
+
+    fn in_lane(&mut self, id: LaneId, change: impl FnOnce(&mut Lane)) {
+        if let Some(lane) = self.lane_mut(id) {
+            change(lane);
+        }
+    }
+}

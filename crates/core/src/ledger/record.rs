@@ -1,0 +1,135 @@
+//! What the log holds: outcomes that the leader has already decided.
+
+use std::iter;
+use std::ops::Range;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Binding, ExchangeSpec, Extent, QueueSpec, User};
+use crate::{Address, BatchNo, LaneId, Millis, Name, QueueId, Rank, Seq, SeqSet};
+
+/// Variants are stored by position: add new ones at the end.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Record {
+    AddUser {
+        name: Name,
+        user: User,
+    },
+    AddVhost {
+        name: Name,
+    },
+    DeclareExchange {
+        vhost: Name,
+        name: Name,
+        spec: ExchangeSpec,
+    },
+    DeleteExchange {
+        vhost: Name,
+        name: Name,
+    },
+    Bind {
+        vhost: Name,
+        binding: Binding,
+    },
+    Unbind {
+        vhost: Name,
+        binding: Binding,
+    },
+    DeclareQueue {
+        id: QueueId,
+        vhost: Name,
+        name: Name,
+        spec: QueueSpec,
+    },
+    DeleteQueue {
+        id: QueueId,
+    },
+    /// A fan-out is one of these for each queue, all pointing at the same data.
+    Append {
+        lane: LaneId,
+        extent: Extent,
+    },
+    Remove {
+        lane: LaneId,
+        seqs: Range<Seq>,
+        body_bytes: u64,
+    },
+    /// Removes the `ready` messages, and the condemned.
+    Purge {
+        id: QueueId,
+        ready: Vec<(Rank, SeqSet)>,
+        body_bytes_left: u64,
+    },
+    /// A delivery of each of these failed.
+    Fail {
+        lane: LaneId,
+        seqs: Range<Seq>,
+    },
+    /// These are to be dead-lettered, which has to wait if their bytes are not in memory.
+    Condemn {
+        lane: LaneId,
+        seqs: Range<Seq>,
+        reason: Reason,
+    },
+    /// No message from `below` on has been delivered.
+    Mark {
+        lane: LaneId,
+        below: Seq,
+    },
+}
+
+/// Why a message died.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Reason {
+    Rejected,
+    Expired,
+    MaxLength,
+    DeliveryLimit,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Rejected => "rejected",
+            Self::Expired => "expired",
+            Self::MaxLength => "maxlen",
+            Self::DeliveryLimit => "delivery_limit",
+        }
+    }
+}
+
+/// One entry of the log, applied whole or not at all.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batch {
+    pub number: BatchNo,
+    pub time: Millis,
+    /// Whether somebody waits to be told that it is on disk.
+    pub promise: bool,
+    pub records: Bytes,
+    /// Where its data starts.
+    pub address: Address,
+    pub data_len: u64,
+    /// The messages that the records point at. Applying a batch does not need them.
+    #[serde(skip)]
+    pub data: Vec<Bytes>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("batch {0} holds a record that this version cannot read")]
+pub struct UnreadableBatch(BatchNo);
+
+impl Batch {
+    pub(super) fn decode_records(&self) -> impl Iterator<Item = Result<Record, UnreadableBatch>> {
+        let mut rest = &self.records[..];
+        iter::from_fn(move || {
+            let bytes = Some(std::mem::take(&mut rest)).filter(|bytes| !bytes.is_empty())?;
+            let decoded =
+                postcard::take_from_bytes(bytes).map_err(|_| UnreadableBatch(self.number));
+            Some(decoded.map(|(record, after)| {
+                rest = after;
+                record
+            }))
+        })
+    }
+}

@@ -1,0 +1,33 @@
+//! Warren's queues, routing and dispatch. Nothing here does I/O or reads a clock: time comes in as
+//! an argument and effects go out as data, so a seeded simulation can drive all of it.
+//!
+//! The [`Ledger`] is the replicated state, and changes only by applying records. The
+//! [`Dispatcher`] runs on the leader: it turns clients' [`Command`]s into records, and holds back
+//! each [`Event`] until the [`Batch`] that it depends on is committed.
+
+mod arguments;
+mod death;
+mod dispatch;
+mod ids;
+mod ledger;
+mod message;
+mod protocol;
+mod routing;
+mod seqs;
+
+pub use death::with_delivery_count;
+pub use dispatch::{Dispatcher, Load, Loaded, Parked, Room, Source};
+pub use ids::{
+    Address, BatchNo, ChannelId, ConsumerId, IdMap, LaneId, Millis, Name, QueueId, Rank, Seq,
+    SessionId,
+};
+pub use ledger::{
+    Batch, Binding, Churn, Destination, ExchangeKind, ExchangeSpec, Extent, FileId, Lane,
+    LaneIndex, Ledger, Page, Queue, QueueSpec, Span, UnreadableBatch, User,
+};
+pub use message::{Draft, Message, Messages, Run};
+pub use protocol::{
+    Alarm, Call, Command, Consume, DIRECT_REPLY_TO, Delivery, Event, Outcome, Publish, Reply,
+    Settle, Transaction,
+};
+pub use seqs::SeqSet;

@@ -1,0 +1,249 @@
+//! What crosses between a front door and the dispatcher. All of it can be serialised, so the two
+//! need not share a process.
+
+use std::fmt;
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+use warren_wire::{Refusal, TableBuf};
+
+use crate::{
+    Binding, ChannelId, ConsumerId, ExchangeSpec, LaneId, Millis, Name, QueueSpec, Run, Seq,
+};
+
+/// The pseudo-queue of direct reply-to, and the start of the name of each real one.
+pub const DIRECT_REPLY_TO: &str = "amq.rabbitmq.reply-to";
+
+/// A refusal closes the channel of the command that caused it. Later commands for that channel are
+/// ignored, so a session may send any number without waiting.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Command {
+    Publish(Publish),
+    Settle(Settle),
+    /// Answered by exactly one [`Event::Reply`], in order.
+    Call(ChannelId, Box<Call>),
+    /// Deliveries of this much [`Delivery::cost`] have left for the client.
+    Drained(u64),
+    /// The client is gone.
+    Disconnect,
+}
+
+impl Command {
+    /// The bytes of messages that it carries, which an [`Event::Credit`] later gives back.
+    pub fn cost(&self) -> u64 {
+        match self {
+            Self::Publish(publish) => publish.cost(),
+            Self::Call(_, call) => match &**call {
+                Call::Commit(transaction) => transaction.publishes.iter().map(Publish::cost).sum(),
+                _ => 0,
+            },
+            _ => 0,
+        }
+    }
+}
+
+/// Messages with one exchange, routing key, priority and time to live. A message with notes
+/// travels alone.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Publish {
+    pub channel: ChannelId,
+    pub run: Run,
+    pub priority: Option<u8>,
+    pub ttl: Option<Millis>,
+    pub mandatory: bool,
+    pub confirm: bool,
+}
+
+impl Publish {
+    pub fn cost(&self) -> u64 {
+        (self.run.data.len() + size_of::<Command>()) as u64
+    }
+}
+
+/// Ends leases that the channel holds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Settle {
+    pub channel: ChannelId,
+    /// `None` for messages taken by [`Call::Get`].
+    pub consumer: Option<ConsumerId>,
+    pub lane: LaneId,
+    pub seqs: Range<Seq>,
+    pub body_bytes: u64,
+    pub outcome: Outcome,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Ack,
+    Requeue,
+    Reject,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Transaction {
+    pub publishes: Vec<Publish>,
+    pub settles: Vec<Settle>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Call {
+    /// The first command of a session. Its channel is ignored, as is that of `Close`.
+    Connect {
+        vhost: Name,
+    },
+    /// The last, but for [`Command::Disconnect`].
+    Close,
+    OpenChannel,
+    CloseChannel,
+    /// Does nothing: its reply marks a place in the order of events.
+    Ping,
+    DeclareExchange {
+        name: Name,
+        spec: ExchangeSpec,
+    },
+    InspectExchange {
+        name: Name,
+    },
+    /// Refused if a publish to this exchange would be.
+    CheckPublish {
+        exchange: Name,
+    },
+    DeleteExchange {
+        name: Name,
+        if_unused: bool,
+    },
+    /// `server_named` says that the front door made the name up, so it may start with `amq.`.
+    DeclareQueue {
+        name: Name,
+        spec: QueueSpec,
+        server_named: bool,
+    },
+    InspectQueue {
+        name: Name,
+    },
+    PurgeQueue {
+        name: Name,
+    },
+    DeleteQueue {
+        name: Name,
+        if_unused: bool,
+        if_empty: bool,
+    },
+    Bind(Binding),
+    Unbind(Binding),
+    /// Limits the channel's consumers together. 0 is no limit.
+    ShareLimit {
+        prefetch: u16,
+    },
+    /// Limits each later consumer, and with `running` those that the channel has now too.
+    ConsumerLimit {
+        prefetch: u16,
+        running: bool,
+    },
+    Consume(Consume),
+    Cancel {
+        consumer: ConsumerId,
+    },
+    /// May wait for the disk. The session sends no other call until it has the reply.
+    Get {
+        queue: Name,
+        no_ack: bool,
+    },
+    Commit(Transaction),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Consume {
+    pub queue: Name,
+    pub consumer: ConsumerId,
+    pub no_ack: bool,
+    pub exclusive: bool,
+    pub arguments: TableBuf,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    Reply(Result<Reply, Refusal>),
+    Deliver {
+        channel: ChannelId,
+        consumer: ConsumerId,
+        delivery: Delivery,
+    },
+    /// The fate of the channel's next `count` publishes that asked for a confirm.
+    Confirm {
+        channel: ChannelId,
+        count: u32,
+        stored: bool,
+    },
+    /// Mandatory messages that had no route.
+    Return {
+        channel: ChannelId,
+        run: Run,
+    },
+    PublishRefused {
+        channel: ChannelId,
+        refusal: Refusal,
+    },
+    /// The consumer's queue is gone.
+    Cancelled {
+        channel: ChannelId,
+        consumer: ConsumerId,
+    },
+    /// Commands of this much [`Command::cost`] no longer take up memory.
+    Credit(u64),
+    /// The session's publishes wait until `Unblocked`.
+    Blocked(Alarm),
+    Unblocked,
+    /// The broker has ended the session.
+    Closed(Refusal),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reply {
+    Done,
+    /// The channel had been closed by an earlier refusal.
+    Ignored,
+    Counts {
+        messages: u64,
+        consumers: u32,
+    },
+    Got {
+        delivery: Delivery,
+        remaining: u64,
+    },
+    Empty,
+}
+
+/// Consecutive messages of one lane, leased to a channel unless it asked for no acks.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub lane: LaneId,
+    pub first: Seq,
+    pub run: Run,
+    pub redelivered: bool,
+    /// How many earlier deliveries of each of these failed.
+    pub failures: u32,
+}
+
+impl Delivery {
+    /// About the bytes that it takes on the way to the client.
+    pub fn cost(&self) -> u64 {
+        const FRAMING: u64 = 64;
+        self.run.data.len() as u64 + FRAMING * u64::from(self.run.count)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Alarm {
+    Disk,
+    Memory,
+}
+
+impl fmt::Display for Alarm {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Disk => "low on disk",
+            Self::Memory => "low on memory",
+        })
+    }
+}
