@@ -1,0 +1,153 @@
+//! Takes a checkpoint: moves the index of recent messages to disk, compacts, and publishes a
+//! manifest after which the log need not be replayed.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use warren_core::{FileId, Lane, Ledger};
+
+use crate::compact::Compaction;
+use crate::files::name_of;
+use crate::manifest::Manifest;
+use crate::pack::PackWriter;
+use crate::tail::Placements;
+use crate::{Position, Result, Store, StoreError};
+
+/// A snapshot of the ledger whose batches are all committed and written.
+pub struct Checkpoint {
+    pub(crate) ledger: Ledger,
+    pub(crate) placements: Placements,
+    pub(crate) replay_from: Position,
+    pub(crate) consensus: Bytes,
+}
+
+/// A checkpoint that is on disk.
+pub struct Written {
+    /// With its new index, for the dispatcher to adopt.
+    pub(crate) ledger: Ledger,
+    pub(crate) garbage: Vec<FileId>,
+    pub(crate) manifest_len: u64,
+    /// Whether compaction left work for another checkpoint.
+    pub(crate) unfinished: bool,
+}
+
+/// What the last checkpoint left.
+pub(crate) struct History {
+    pub files: BTreeMap<FileId, u64>,
+    pub first_segment: u64,
+    pub next_pack: u64,
+    pub manifest_len: u64,
+    /// Packs of attempts that ran out of space after a manifest may have named them.
+    pub abandoned: Vec<FileId>,
+}
+
+impl Store {
+    /// After [`StoreError::Full`] the last checkpoint still stands, and another may be tried.
+    pub fn write_checkpoint(&self, checkpoint: Checkpoint) -> Result<Written> {
+        let Checkpoint { mut ledger, placements, replay_from, consensus } = checkpoint;
+        let history = &mut *self.history.lock();
+        // Earlier segments were synced when they were sealed.
+        self.files.open(&name_of(FileId::Segment(replay_from.segment)))?.sync()?;
+
+        const INDEX_ENTRY: u64 = 48;
+        let extents: usize = ledger.lanes().map(|(_, lane)| lane.index.recent.len()).sum();
+        let needed =
+            3 * (history.manifest_len + INDEX_ENTRY * extents as u64) + self.layout.segment_len / 4;
+        self.spares.free_up(needed)?;
+        let spare_space = self.spares.free().saturating_sub(needed);
+        let is_low = self.spares.free() < self.watermark;
+
+        let mut pack = PackWriter::new(&self.files, history.next_pack);
+        history.next_pack += 1;
+        let pack_id = pack.id;
+        let mut compaction =
+            Compaction::new(&self.files, self.layout.segment_len, spare_space, extents as u64);
+        compaction.choose_victims(&ledger, &history.files, replay_from.segment, is_low);
+        let packed = ledger
+            .lanes_mut()
+            .try_for_each(|lane| {
+                let recent_from = lane.index.indexed_below();
+                compaction.compact(lane, &mut pack)?;
+                index_recent(lane, recent_from, &placements, &mut pack)
+            })
+            .and_then(|()| pack.finish());
+        if let Err(error @ StoreError::Full { .. }) = packed {
+            return self.files.remove(&name_of(pack_id)).and(Err(error));
+        }
+        history.abandoned.extend(packed?.map(|_| pack_id));
+
+        let files = self.files_in_use(&ledger, &history.files, replay_from.segment)?;
+        let next_pack = history.next_pack;
+        let manifest =
+            Manifest { layout: self.layout, replay_from, next_pack, files, consensus, ledger };
+        history.manifest_len = manifest.publish(&self.files)?;
+
+        let passed = (history.first_segment..replay_from.segment).map(FileId::Segment);
+        let mut garbage: Vec<_> = history
+            .files
+            .keys()
+            .copied()
+            .chain(history.abandoned.drain(..))
+            .chain(passed)
+            .collect();
+        garbage.retain(|id| !is_needed(*id, &manifest));
+        garbage.sort_unstable();
+        garbage.dedup();
+        (history.files, history.first_segment) = (manifest.files, replay_from.segment);
+        let unfinished =
+            compaction.is_unfinished(&manifest.ledger, &history.files, replay_from.segment, is_low);
+        Ok(Written {
+            ledger: manifest.ledger,
+            garbage,
+            manifest_len: history.manifest_len,
+            unfinished,
+        })
+    }
+
+    fn files_in_use(
+        &self,
+        ledger: &Ledger,
+        known: &BTreeMap<FileId, u64>,
+        open: u64,
+    ) -> Result<BTreeMap<FileId, u64>> {
+        let mut files = BTreeMap::new();
+        let spans = ledger.lanes().flat_map(|(_, lane)| &lane.index.spans);
+        for id in spans.flat_map(|span| [span.file, span.page.file]).chain([FileId::Segment(open)])
+        {
+            if let std::collections::btree_map::Entry::Vacant(entry) = files.entry(id) {
+                entry.insert(match known.get(&id) {
+                    Some(len) => *len,
+                    None => self.files.open(&name_of(id))?.size()?,
+                });
+            }
+        }
+        Ok(files)
+    }
+}
+
+pub(crate) fn is_needed(id: FileId, manifest: &Manifest) -> bool {
+    manifest.files.contains_key(&id)
+        || matches!(id, FileId::Segment(number) if number >= manifest.replay_from.segment)
+}
+
+/// Lists the live extents from message `from` on in spans. Their data stays where the log put it.
+fn index_recent(
+    lane: &mut Lane,
+    from: u64,
+    placements: &Placements,
+    pack: &mut PackWriter,
+) -> Result<()> {
+    let recent = std::mem::take(&mut lane.index.recent);
+    let live = recent
+        .into_iter()
+        .filter(|extent| lane.live().count_within(extent.first.max(from)..extent.seqs().end) > 0);
+    let mut located = live.map(|extent| placements.locate(extent)).peekable();
+    let mut spans = Vec::new();
+    while let Some(&(file, _)) = located.peek() {
+        let in_file = std::iter::from_fn(|| located.next_if(|(other, _)| *other == file));
+        pack.put_spans(file, &in_file.map(|(_, extent)| extent).collect::<Vec<_>>(), &mut spans)?;
+    }
+    lane.index.spans.append(&mut spans);
+    lane.index.spans.shrink_to_fit();
+    Ok(())
+}

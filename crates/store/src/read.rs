@@ -1,0 +1,115 @@
+//! Reads messages back. Every byte that leaves here has passed a checksum.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use warren_core::{Extent, FileId, LaneId, Load, Loaded, Page, Seq, Span};
+
+use crate::files::{Files, Handle, name_of};
+use crate::frame::Header;
+use crate::{Entry, Placed, Result, Store};
+
+/// Reading past a gap of this size costs about as much as another read.
+const SMALL_GAP: u64 = 4 << 10;
+const LONGEST_STRETCH: u64 = 1 << 20;
+
+/// A [`Load`] that knows its files, and keeps them from being deleted.
+pub struct Read {
+    pub lane: LaneId,
+    pub(crate) target: Target,
+    pub(crate) _pin: Arc<()>,
+}
+
+pub(crate) enum Target {
+    Span { span: Span, from: Seq, len: u64 },
+    Extents { file: FileId, extents: Vec<Extent> },
+}
+
+impl Store {
+    /// An entry of the log, with its batch's data.
+    pub fn read_entry(&self, placed: Placed) -> Result<Entry> {
+        let file = self.files.open(&name_of(FileId::Segment(placed.start.segment)))?;
+        let frame = Bytes::from(file.read(placed.start.offset, placed.len)?);
+        let decode = || {
+            let (data, meta) =
+                Header::decode(&frame, self.layout.salt, placed.start)?.parts(&frame);
+            let (data, mut entry): (_, Entry) = (data?, postcard::from_bytes(meta?).ok()?);
+            if let Some(batch) = &mut entry.batch {
+                batch.data = vec![frame.slice_ref(data)];
+            }
+            Some(entry)
+        };
+        decode().ok_or_else(|| {
+            file.damaged(format!(
+                "the log entry at byte {} fails its checksum",
+                placed.start.offset
+            ))
+        })
+    }
+
+    pub fn read(&self, read: Read) -> Result<Loaded> {
+        let (file, mut extents) = match read.target {
+            Target::Extents { file, extents } => (file, extents),
+            Target::Span { span, from, len } => {
+                let extents = decode_page(&self.files, &span.page)?.into_iter();
+                (
+                    span.file,
+                    Load::take_up_to(len, extents.skip_while(|extent| extent.seqs().end <= from)),
+                )
+            }
+        };
+        let data = read_extents(&self.files.open(&name_of(file))?, &mut extents)?;
+        Ok(Loaded { extents, data: data.into_boxed_slice().into() })
+    }
+}
+
+pub(crate) fn read_page(files: &Files, page: &Page) -> Result<Vec<u8>> {
+    let file = files.open(&name_of(page.file))?;
+    let bytes = file.read(page.offset, page.len.into())?;
+    if crc32fast::hash(&bytes) != page.checksum {
+        return Err(file.damaged(format!("the index at byte {} fails its checksum", page.offset)));
+    }
+    Ok(bytes)
+}
+
+pub(crate) fn decode_page(files: &Files, page: &Page) -> Result<Vec<Extent>> {
+    postcard::from_bytes(&read_page(files, page)?)
+        .map_err(|error| files.damaged(&name_of(page.file), error.to_string()))
+}
+
+/// Whether one read should take in both.
+pub(crate) fn are_close(earlier: &Extent, later: &Extent) -> bool {
+    (earlier.end()..=earlier.end() + SMALL_GAP).contains(&later.at)
+}
+
+/// Returns the extents' data end to end, and changes each `at` to its offset there.
+pub(crate) fn read_extents(file: &Handle, mut extents: &mut [Extent]) -> Result<Vec<u8>> {
+    let mut data = Vec::with_capacity(extents.iter().map(|extent| extent.len as usize).sum());
+    while let Some(start) = extents.first().map(|first| first.at) {
+        let goes_on = |pair: &&[Extent]| {
+            are_close(&pair[0], &pair[1]) && pair[1].end() - start <= LONGEST_STRETCH
+        };
+        let count = 1 + extents.windows(2).take_while(goes_on).count();
+        let stretch = extents.split_off_mut(..count).expect("counted");
+
+        let base = data.len();
+        file.read_onto(&mut data, start, stretch[count - 1].end() - start)?;
+        let mut kept = base;
+        for extent in stretch {
+            let from = base + (extent.at - start) as usize;
+            let bytes = from..from + extent.len as usize;
+            if crc32fast::hash(&data[bytes.clone()]) != extent.checksum {
+                return Err(
+                    file.damaged(format!("the messages at byte {} fail their checksum", extent.at))
+                );
+            }
+            if from != kept {
+                data.copy_within(bytes, kept);
+            }
+            extent.at = kept as u64;
+            kept += extent.len as usize;
+        }
+        data.truncate(kept);
+    }
+    Ok(data)
+}

@@ -1,0 +1,196 @@
+//! What the log holds since the last checkpoint, and when to take the next. It does no I/O, and
+//! lives beside the dispatcher.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use warren_core::{Address, Batch, BatchNo, Extent, FileId, Ledger, Load, Millis, Source};
+
+use crate::read::Target;
+use crate::{Checkpoint, Placed, Position, Read, Written};
+
+/// How soon after one checkpoint another is taken to free space, and at the latest after a change.
+const SOON: Millis = 1_000;
+const EVENTUALLY: Millis = 60_000;
+
+/// Where the data of each batch went.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Placements(VecDeque<(Address, Position)>);
+
+impl Placements {
+    /// The file of an extent that has an address in the log, and the extent with its offset there.
+    pub fn locate(&self, extent: Extent) -> (FileId, Extent) {
+        let (address, position) =
+            self.0[self.0.partition_point(|(address, _)| *address <= extent.at) - 1];
+        (
+            FileId::Segment(position.segment),
+            Extent { at: position.offset + (extent.at - address), ..extent },
+        )
+    }
+}
+
+enum Stage {
+    Idle,
+    /// A snapshot waits for its last batch to be committed.
+    Waiting(Box<Ledger>),
+    Writing,
+}
+
+pub struct Tail {
+    segment_len: u64,
+    manifest_len: u64,
+    placements: Placements,
+    committed: BatchNo,
+    end: Position,
+    /// What has been committed since the last snapshot.
+    len: u64,
+    entries: u64,
+    stage: Stage,
+    finished_at: Millis,
+    unfinished: bool,
+    failed: bool,
+    /// Each read holds a clone of the current pin.
+    pin: Arc<()>,
+    /// Files that may go once the reads that hold the pin beside them, or an earlier one, are done.
+    retired: VecDeque<(Arc<()>, Vec<FileId>)>,
+}
+
+impl Tail {
+    pub(crate) fn new(
+        segment_len: u64,
+        manifest_len: u64,
+        committed: BatchNo,
+        end: Position,
+    ) -> Self {
+        Self {
+            segment_len,
+            manifest_len,
+            placements: Placements::default(),
+            committed,
+            end,
+            len: 0,
+            entries: 0,
+            stage: Stage::Idle,
+            finished_at: 0,
+            unfinished: false,
+            failed: false,
+            pin: Arc::new(()),
+            retired: VecDeque::new(),
+        }
+    }
+
+    /// To be told of each entry in turn, with its batch if the ledger has applied one from it.
+    pub fn commit(&mut self, placed: Placed, batch: Option<&Batch>) {
+        if let Some(batch) = batch {
+            self.committed = batch.number;
+            if batch.data_len > 0 {
+                self.placements.0.push_back((batch.address, placed.data()));
+            }
+        }
+        self.end = placed.end();
+        self.len += placed.len;
+        self.entries += 1;
+    }
+
+    pub fn locate(&self, load: Load) -> Read {
+        let target = match load.source {
+            Source::Span(span) => Target::Span { span, from: load.from, len: load.len },
+            Source::Log(extents) => {
+                let (file, _) = self.placements.locate(extents[0]);
+                let located = extents.into_iter().map(|extent| self.placements.locate(extent));
+                let extents = located
+                    .take_while(|(other, _)| *other == file)
+                    .map(|(_, extent)| extent)
+                    .collect();
+                Target::Extents { file, extents }
+            }
+        };
+        Read { lane: load.lane, target, _pin: self.pin() }
+    }
+
+    /// No file that is in use now is deleted while this is held.
+    pub fn pin(&self) -> Arc<()> {
+        self.pin.clone()
+    }
+
+    /// How many times over the tail has reached the size that calls for a checkpoint: in bytes to
+    /// replay, or in entries or extents to remember. A large manifest is written less often.
+    fn fullness(&self, ledger: &Ledger) -> u64 {
+        let most_bytes = (4 * self.segment_len).max(16 * self.manifest_len);
+        let most_items = (self.segment_len / 256).max(self.manifest_len / 16);
+        let items = self.entries.max(ledger.churn().extents.max(0) as u64);
+        (self.len / most_bytes).max(items / most_items)
+    }
+
+    /// When to call [`Self::begin`], unless something changes first.
+    pub fn due_at(&self, ledger: &Ledger) -> Option<Millis> {
+        let wait = match self.stage {
+            Stage::Waiting(_) | Stage::Writing => return None,
+            _ if self.failed => SOON,
+            _ if self.fullness(ledger) > 0 => 0,
+            _ if self.unfinished
+                || ledger.churn().freed >= self.segment_len / 2 + self.manifest_len =>
+            {
+                SOON
+            }
+            _ if self.entries > 0 => EVENTUALLY,
+            Stage::Idle => return None,
+        };
+        Some(self.finished_at + wait)
+    }
+
+    /// Whether checkpoints have fallen so far behind that publishers must wait for one.
+    pub fn is_overdue(&self, ledger: &Ledger) -> bool {
+        self.fullness(ledger) >= 3
+    }
+
+    pub fn is_idle(&self) -> bool {
+        matches!(self.stage, Stage::Idle)
+    }
+
+    pub fn begin(&mut self, snapshot: Ledger) {
+        self.stage = Stage::Waiting(snapshot.into());
+    }
+
+    /// The checkpoint to write, once its snapshot is committed. Ask after `begin` and each `commit`.
+    pub fn take_ready(&mut self, consensus: impl FnOnce() -> Bytes) -> Option<Checkpoint> {
+        if !matches!(&self.stage, Stage::Waiting(snapshot) if snapshot.batch() == self.committed) {
+            return None;
+        }
+        let Stage::Waiting(ledger) = std::mem::replace(&mut self.stage, Stage::Writing) else {
+            return None;
+        };
+        (self.len, self.entries) = (0, 0);
+        Some(Checkpoint {
+            ledger: *ledger,
+            placements: self.placements.clone(),
+            replay_from: self.end,
+            consensus: consensus(),
+        })
+    }
+
+    /// Returns the ledger for the dispatcher to adopt, which it must before it is asked for a load.
+    pub fn finish(&mut self, written: Written, now: Millis) -> Ledger {
+        let indexed =
+            self.placements.0.partition_point(|(address, _)| *address < written.ledger.address());
+        self.placements.0.drain(..indexed);
+        self.retired.push_back((std::mem::take(&mut self.pin), written.garbage));
+        (self.manifest_len, self.unfinished) = (written.manifest_len, written.unfinished);
+        (self.stage, self.finished_at, self.failed) = (Stage::Idle, now, false);
+        written.ledger
+    }
+
+    /// The checkpoint found the disk full.
+    pub fn give_up(&mut self, now: Millis) {
+        (self.stage, self.finished_at, self.failed) = (Stage::Idle, now, true);
+    }
+
+    /// Files that nothing needs any more, for [`crate::Store::tidy`].
+    pub fn take_garbage(&mut self) -> Vec<FileId> {
+        let unpinned = std::iter::from_fn(|| {
+            self.retired.pop_front_if(|(pin, _)| Arc::strong_count(pin) == 1)
+        });
+        unpinned.flat_map(|(_, files)| files).collect()
+    }
+}
