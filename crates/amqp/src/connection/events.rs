@@ -1,0 +1,203 @@
+//! Turns the dispatcher's events into frames.
+
+use smallvec::SmallVec;
+use warren_core::{
+    ChannelId, ConsumerId, Delivery, Event, Message, Reply, Run, with_delivery_count,
+};
+use warren_wire::{Method, MethodId, Properties, Refusal, ReplyCode};
+
+use super::channel::Mode;
+use super::output::Output;
+use super::{Awaited, Connection, Fault, State, Then};
+
+fn count(messages: u64) -> u32 {
+    messages.try_into().unwrap_or(u32::MAX)
+}
+
+impl Connection {
+    pub fn take_event(&mut self, event: Event) {
+        if self.is_closing() {
+            return;
+        }
+        match event {
+            Event::Deliver { channel, consumer, delivery } => {
+                self.deliver(channel, consumer, &delivery)
+            }
+            Event::Confirm { channel, count, stored } => self.confirm(channel, count, stored),
+            Event::Return { channel, run } => self.give_back(channel, &run),
+            Event::Reply(result) => self.take_reply(result),
+            Event::PublishRefused { channel, refusal } => {
+                self.refuse(channel, &Fault::of(MethodId::BasicPublish, refusal))
+            }
+            Event::Cancelled { channel, consumer } => self.cancelled(channel, consumer),
+            Event::Blocked(alarm) if self.client.hears_blocked => {
+                self.output.method(0, &Method::ConnectionBlocked { reason: &alarm.to_string() });
+            }
+            Event::Unblocked if self.client.hears_blocked => {
+                self.output.method(0, &Method::ConnectionUnblocked)
+            }
+            Event::Closed(refusal) => self.refuse(0, &refusal.into()),
+            Event::Blocked(_) | Event::Unblocked | Event::Credit(_) => {}
+        }
+    }
+
+    /// The engine has stopped without a word.
+    pub fn lose_broker(&mut self) {
+        self.take_event(Event::Closed(
+            ReplyCode::ConnectionForced.because("the broker has stopped"),
+        ));
+    }
+
+    fn deliver(&mut self, id: ChannelId, consumer: ConsumerId, delivery: &Delivery) {
+        let channel = self.channels.get_mut(&id).expect("no delivery follows a channel's close");
+        let (consumer_tag, no_ack) =
+            (channel.consumers[&consumer].tag.as_bytes(), channel.consumers[&consumer].no_ack);
+        let redelivered = delivery.redelivered;
+        let mut body_lens =
+            SmallVec::with_capacity(if no_ack { 0 } else { delivery.run.count as usize });
+        for message in delivery.run.messages() {
+            channel.last_tag += 1;
+            let Message { exchange, routing_key, .. } = message;
+            let delivery_tag = channel.last_tag;
+            self.output.method(
+                id,
+                &Method::BasicDeliver {
+                    consumer_tag,
+                    delivery_tag,
+                    redelivered,
+                    exchange,
+                    routing_key,
+                },
+            );
+            put_delivered(&mut self.output, id, &message, delivery.failures, self.client.frame_max);
+            if !no_ack {
+                body_lens.push(message.body.len() as u32);
+            }
+        }
+        if !no_ack {
+            channel.unacked.insert(channel.last_tag, Some(consumer), delivery, body_lens);
+        }
+        self.output.undrained += delivery.cost();
+    }
+
+    fn get_ok(&mut self, id: ChannelId, delivery: &Delivery, remaining: u64, no_ack: bool) {
+        let channel = self.channels.get_mut(&id).expect("no delivery follows a channel's close");
+        channel.last_tag += 1;
+        let message @ Message { exchange, routing_key, .. } = delivery.run.first();
+        let (delivery_tag, redelivered) = (channel.last_tag, delivery.redelivered);
+        self.output.method(
+            id,
+            &Method::BasicGetOk {
+                delivery_tag,
+                redelivered,
+                exchange,
+                routing_key,
+                messages: count(remaining),
+            },
+        );
+        put_delivered(&mut self.output, id, &message, delivery.failures, self.client.frame_max);
+        if !no_ack {
+            channel.unacked.insert(
+                delivery_tag,
+                None,
+                delivery,
+                SmallVec::from_slice(&[delivery.run.body_bytes]),
+            );
+        }
+        self.output.undrained += delivery.cost();
+    }
+
+    fn confirm(&mut self, id: ChannelId, count: u32, stored: bool) {
+        let Mode::Confirming(confirmed) = &mut self.channel(id).mode else {
+            unreachable!("the channel asked for it")
+        };
+        *confirmed += u64::from(count);
+        let (delivery_tag, multiple) = (*confirmed, count > 1);
+        let method = match stored {
+            true => Method::BasicAck { delivery_tag, multiple },
+            false => Method::BasicNack { delivery_tag, multiple, requeue: false },
+        };
+        self.output.method(id, &method);
+    }
+
+    fn give_back(&mut self, id: ChannelId, run: &Run) {
+        let (code, text) = (ReplyCode::NoRoute as u16, ReplyCode::NoRoute.name().as_bytes());
+        for message @ Message { exchange, routing_key, .. } in run.messages() {
+            self.output.method(id, &Method::BasicReturn { code, text, exchange, routing_key });
+            self.output.content(id, &message, self.client.frame_max);
+        }
+    }
+
+    fn cancelled(&mut self, id: ChannelId, consumer: ConsumerId) {
+        let channel = self.channel(id);
+        channel.reply_to.take_if(|(_, replies)| *replies == consumer);
+        let tag = channel.consumers.remove(&consumer).expect("it had not been cancelled").tag;
+        // If the client's own cancel is on its way, the tag may already be another consumer's.
+        if channel.consumer_tags.get(&tag) == Some(&consumer) {
+            channel.consumer_tags.remove(&tag);
+            if self.client.hears_cancel {
+                self.output.method(id, &Method::BasicCancel { consumer_tag: &tag, no_wait: true });
+            }
+        }
+    }
+
+    fn take_reply(&mut self, result: Result<Reply, Refusal>) {
+        let Awaited { channel: id, method, then } =
+            self.awaited.pop_front().expect("every reply answers a call");
+        self.awaits_all &= !self.awaited.is_empty();
+        let reply = match result {
+            Ok(reply) => reply,
+            Err(refusal) => return self.refuse(id, &Fault { refusal, method }),
+        };
+        let (messages, consumers) = match reply {
+            Reply::Counts { messages, consumers } => (count(messages), consumers),
+            _ => (0, 0),
+        };
+        match (then, reply) {
+            (Then::ChannelCloseOk, _) => self.finish_channel_close(id),
+            (Then::Refuse(fault), _) => self.refuse(id, &fault),
+            (Then::Nothing, _) | (_, Reply::Ignored) => {}
+            (Then::Send(method), _) => {
+                self.output.method(id, &method);
+                if method == Method::ConnectionCloseOk {
+                    self.state = State::Closed;
+                }
+            }
+            (Then::DeclareOk(queue), _) => self
+                .output
+                .method(id, &Method::QueueDeclareOk { queue: &queue, messages, consumers }),
+            (Then::PurgeOk, _) => self.output.method(id, &Method::QueuePurgeOk { messages }),
+            (Then::DeleteOk, _) => self.output.method(id, &Method::QueueDeleteOk { messages }),
+            (Then::ConsumeOk(tag), _) => {
+                self.output.method(id, &Method::BasicConsumeOk { consumer_tag: &tag })
+            }
+            (Then::CancelOk { tag, consumer, no_wait }, _) => {
+                consumer.and_then(|consumer| self.channel(id).consumers.remove(&consumer));
+                if !no_wait {
+                    self.output.method(id, &Method::BasicCancelOk { consumer_tag: &tag });
+                }
+            }
+            (Then::GetOk { no_ack }, Reply::Got { delivery, remaining }) => {
+                self.get_ok(id, &delivery, remaining, no_ack)
+            }
+            (Then::GetOk { .. }, _) => self.output.method(id, &Method::BasicGetEmpty),
+        }
+    }
+}
+
+#[inline]
+fn put_delivered(
+    output: &mut Output,
+    channel: ChannelId,
+    message: &Message,
+    failures: u32,
+    frame_max: usize,
+) {
+    if failures == 0 {
+        return output.content(channel, message, frame_max);
+    }
+    let properties = message.decode_properties();
+    let headers = with_delivery_count(properties.headers.unwrap_or_default(), failures);
+    let properties = Properties { headers: Some(headers.as_table()), ..properties }.encode();
+    output.content(channel, &Message { properties: &properties, ..*message }, frame_max);
+}

@@ -1,0 +1,233 @@
+//! Moves bytes between one socket and its [`Connection`], and keeps its timers.
+
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::time::Duration;
+use std::{io, mem};
+
+use bytes::{Buf, BytesMut};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, sleep_until, timeout};
+use tracing::{debug, warn};
+use warren_engine::{Broker, Link};
+
+use crate::Options;
+use crate::connection::Connection;
+use crate::handshake::{Handshake, HandshakeError, Opened};
+
+/// Reads grow between these sizes while the client fills them.
+const LEAST_READ: usize = 2 << 10;
+const MOST_READ: usize = 256 << 10;
+
+/// A connection that has been quiet this long gives back its buffers.
+const QUIET: Duration = Duration::from_secs(2);
+
+/// How long a client has to answer the broker's `connection.close`.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How long a closed socket is still read. Unread input would reset it, and lose the last words.
+pub(crate) const LINGER: Duration = Duration::from_secs(1);
+
+/// Finds dead peers among the clients that have turned heartbeats off.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(120));
+
+pub(crate) async fn serve(
+    mut stream: TcpStream,
+    peer: SocketAddr,
+    broker: &Broker,
+    options: &Options,
+) {
+    if let Err(error) =
+        stream.set_nodelay(true).and_then(|()| SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE))
+    {
+        return debug!("the connection was lost at once: {error}");
+    }
+    let mut input = BytesMut::new();
+    let handshake = Handshake { stream: &mut stream, input: &mut input, broker, options };
+    // Boxed, or its size would stay with the task for as long as the connection lasts.
+    match timeout(options.handshake_timeout, Box::pin(handshake.run(peer.ip()))).await {
+        Ok(Ok(Opened { client, heartbeat, link })) => {
+            debug!(user = ?client.user, "connection opened");
+            let timers = Timers::new(heartbeat);
+            match (Socket { connection: Connection::new(client), link, input, timers })
+                .run(&mut stream)
+                .await
+            {
+                Ok(()) => debug!("connection closed"),
+                Err(error) if error.kind() == io::ErrorKind::TimedOut => {
+                    return warn!("connection dropped: {error}");
+                }
+                Err(error) => return debug!("connection lost: {error}"),
+            }
+        }
+        // Port probes do this all day.
+        Ok(Err(error @ (HandshakeError::Left | HandshakeError::Io(_)))) => {
+            return debug!("no handshake: {error}");
+        }
+        Ok(Err(error)) => warn!("connection refused: {error}"),
+        Err(_) => {
+            return warn!("connection dropped: no handshake within {:?}", options.handshake_timeout);
+        }
+    }
+    if stream.shutdown().await.is_ok() {
+        timeout(LINGER, Box::pin(tokio::io::copy(&mut stream, &mut tokio::io::sink()))).await.ok();
+    }
+}
+
+struct Socket {
+    connection: Connection,
+    link: Link,
+    input: BytesMut,
+    timers: Timers,
+}
+
+impl Socket {
+    async fn run(mut self, stream: &mut TcpStream) -> io::Result<()> {
+        let (mut reader, mut writer) = stream.split();
+        let mut alarm = pin!(sleep_until(Instant::now()));
+        let mut read_size = LEAST_READ;
+        loop {
+            while let Some(event) = self.link.try_next() {
+                self.connection.take_event(event);
+            }
+            self.input.advance(self.connection.take_input(&self.input));
+            self.link.send(self.connection.take_commands());
+            if self.connection.is_finished() {
+                return Ok(());
+            }
+
+            let is_paused = !self.link.has_credit() || self.connection.is_stalled();
+            let wants_input = !is_paused && !self.connection.is_backed_up();
+            if wants_input {
+                self.input.reserve(read_size);
+            }
+            let room = self.input.capacity() - self.input.len();
+            let due = self.timers.next_due(self.connection.is_closing());
+            if let Some(due) = due.filter(|due| *due != alarm.deadline()) {
+                alarm.as_mut().reset(due);
+            }
+            let output = self.connection.output();
+            tokio::select! {
+                biased;
+                () = &mut alarm, if due.is_some() => {
+                    // A client that is not being listened to cannot be blamed for silence.
+                    self.timers.heard |= is_paused;
+                    if self.on_alarm()? {
+                        read_size = LEAST_READ;
+                    }
+                }
+                written = writer.write(output), if !output.is_empty() => {
+                    self.connection.wrote(written?);
+                    self.timers.wrote(!wants_input);
+                }
+                read = reader.read_buf(&mut self.input), if wants_input => {
+                    let read = read?;
+                    if read == 0 {
+                        return if self.connection.is_closing() { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) };
+                    }
+                    self.timers.read();
+                    if read == room {
+                        read_size = (read_size * 4).min(MOST_READ);
+                        // There is more. Let the dispatcher and the other connections have a turn.
+                        self.input.advance(self.connection.take_input(&self.input));
+                        self.link.send(self.connection.take_commands());
+                        tokio::task::yield_now().await;
+                    }
+                }
+                event = self.link.next(), if self.connection.expects_events() => match event {
+                    Some(event) => self.connection.take_event(event),
+                    None => self.connection.lose_broker(),
+                },
+            }
+        }
+    }
+
+    /// Returns whether the buffers were given back.
+    fn on_alarm(&mut self) -> io::Result<bool> {
+        let (now, timers) = (Instant::now(), &mut self.timers);
+        if timers.close_by.is_some_and(|due| due <= now) {
+            return Err(io::Error::new(
+                io::ErrorKind::TimedOut,
+                "the client did not answer connection.close",
+            ));
+        }
+        if let Some(beat) = timers.beat.as_mut().filter(|beat| beat.due <= now) {
+            beat.due = now + beat.every;
+            beat.silent = if mem::take(&mut timers.heard) { 0 } else { beat.silent + 1 };
+            if beat.silent >= Beat::SILENT_LIMIT {
+                return Err(io::Error::new(
+                    io::ErrorKind::TimedOut,
+                    format!("no heartbeat for {:?}", beat.every * beat.silent),
+                ));
+            }
+            self.connection.send_heartbeat();
+        }
+        if timers.trim_at.take_if(|due| *due <= now).is_none() {
+            return Ok(false);
+        }
+        if mem::take(&mut timers.was_busy) {
+            timers.trim_at = Some(now + QUIET);
+            return Ok(false);
+        }
+        self.input = BytesMut::from(&self.input[..]);
+        self.connection.trim();
+        Ok(true)
+    }
+}
+
+/// Traffic only sets flags here, so that it never has to read the clock.
+struct Timers {
+    beat: Option<Beat>,
+    heard: bool,
+    trim_at: Option<Instant>,
+    was_busy: bool,
+    close_by: Option<Instant>,
+}
+
+/// Ticks twice in each heartbeat interval.
+struct Beat {
+    every: Duration,
+    due: Instant,
+    silent: u32,
+}
+
+impl Beat {
+    /// Between two and two and a half intervals.
+    const SILENT_LIMIT: u32 = 4;
+}
+
+impl Timers {
+    fn new(heartbeat: u16) -> Self {
+        let every = Duration::from_secs(heartbeat.into()) / 2;
+        let beat = (heartbeat > 0).then(|| Beat { every, due: Instant::now() + every, silent: 0 });
+        Self { beat, heard: true, trim_at: None, was_busy: false, close_by: None }
+    }
+
+    fn read(&mut self) {
+        self.heard = true;
+        self.note_traffic();
+    }
+
+    /// While the socket is not read, a client that takes its output shows that it is alive.
+    fn wrote(&mut self, counts_as_heard: bool) {
+        self.heard |= counts_as_heard;
+        self.note_traffic();
+    }
+
+    fn note_traffic(&mut self) {
+        self.was_busy = self.trim_at.is_some();
+        self.trim_at.get_or_insert_with(|| Instant::now() + QUIET);
+    }
+
+    fn next_due(&mut self, is_closing: bool) -> Option<Instant> {
+        if is_closing {
+            self.close_by.get_or_insert_with(|| Instant::now() + CLOSE_TIMEOUT);
+        }
+        [self.beat.as_ref().map(|beat| beat.due), self.trim_at, self.close_by]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+}

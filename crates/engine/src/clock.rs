@@ -1,0 +1,29 @@
+//! The time that the dispatcher is told.
+
+use std::time::{Duration, SystemTime};
+
+use tokio::time::Instant;
+use warren_core::Millis;
+
+/// The wall clock as it stood at start-up, carried forward by the monotonic one, so that setting
+/// the machine's clock expires nothing early.
+pub(crate) struct Clock {
+    started: Instant,
+    started_at: Millis,
+}
+
+impl Clock {
+    /// The log's time never goes back, even if the machine's has.
+    pub fn not_before(last_logged: Millis) -> Self {
+        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Millis;
+        Self { started: Instant::now(), started_at: wall.max(last_logged) }
+    }
+
+    pub fn now(&self) -> Millis {
+        self.started_at + self.started.elapsed().as_millis() as Millis
+    }
+
+    pub fn instant_of(&self, time: Millis) -> Instant {
+        self.started + Duration::from_millis(time.saturating_sub(self.started_at))
+    }
+}

@@ -1,0 +1,74 @@
+//! A session's end of its conversation with the dispatcher.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::sync::mpsc;
+use warren_core::{Command, Event, SessionId};
+
+use crate::Broker;
+use crate::driver::Input;
+
+/// How many bytes of publishes may be on their way to the log from one session, and from all.
+const SESSION_CREDIT: u64 = 4 << 20;
+const NODE_CREDIT: u64 = 16 << 20;
+
+/// Dropping it ends the session.
+pub struct Link {
+    id: SessionId,
+    broker: Broker,
+    events: mpsc::UnboundedReceiver<Event>,
+    in_flight: u64,
+}
+
+impl Link {
+    pub(crate) fn new(id: SessionId, broker: Broker) -> Self {
+        // The dispatcher bounds what it sends, by the delivery window and by this link's credit.
+        let (sender, events) = mpsc::unbounded_channel();
+        broker.send(Input::Attach(id, sender));
+        Self { id, broker, events, in_flight: 0 }
+    }
+
+    /// Whether to take more from the client. If not, an [`Event::Credit`] is on its way. A session
+    /// with nothing in flight always may, so that no flood can shut it out.
+    pub fn has_credit(&self) -> bool {
+        self.in_flight == 0
+            || (self.in_flight < SESSION_CREDIT
+                && self.broker.shared.in_flight.load(Relaxed) < NODE_CREDIT)
+    }
+
+    pub fn send(&mut self, commands: Vec<Command>) {
+        if commands.is_empty() {
+            return;
+        }
+        let cost = commands.iter().map(Command::cost).sum();
+        self.in_flight += cost;
+        self.broker.shared.in_flight.fetch_add(cost, Relaxed);
+        self.broker.send(Input::Commands(self.id, commands));
+    }
+
+    /// `None` once the engine has stopped. Safe to cancel.
+    pub async fn next(&mut self) -> Option<Event> {
+        let event = self.events.recv().await?;
+        Some(self.account(event))
+    }
+
+    pub fn try_next(&mut self) -> Option<Event> {
+        let event = self.events.try_recv().ok()?;
+        Some(self.account(event))
+    }
+
+    fn account(&mut self, event: Event) -> Event {
+        if let Event::Credit(cost) = event {
+            self.in_flight -= cost;
+            self.broker.shared.in_flight.fetch_sub(cost, Relaxed);
+        }
+        event
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.broker.shared.in_flight.fetch_sub(self.in_flight, Relaxed);
+        self.broker.send(Input::Detach(self.id));
+    }
+}

@@ -1,0 +1,144 @@
+//! `warren serve`: starts the engine and the front doors, and stops them on a signal.
+
+mod listen;
+mod settings;
+
+use std::io::{self, IsTerminal, Write};
+use std::net::TcpListener;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Handle};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::level_filters::LevelFilter;
+use tracing::{info, warn};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+use warren_engine::{Broker, Config, Credentials};
+
+pub use self::settings::{Settings, with_settings_file};
+
+/// How long clients get to hear that the broker has stopped. Their messages are on disk by then.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub fn run(settings: Settings) -> anyhow::Result<()> {
+    start_logging(settings.log_level);
+    // Each connection takes a file descriptor, and the usual soft limit is 1,024.
+    let most_files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files }).ok();
+
+    // On a small machine, waking another thread costs more than a connection's work does.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = settings.connection_threads.map_or(cores.saturating_sub(2).min(8), usize::from);
+    let engine = Builder::new_current_thread().enable_all().thread_name("store").build()?;
+    let connections = (threads > 0)
+        .then(|| {
+            Builder::new_multi_thread()
+                .worker_threads(threads)
+                .enable_all()
+                .thread_name("connections")
+                .build()
+        })
+        .transpose()?;
+    let result = engine.block_on(serve(settings, connections.as_ref().unwrap_or(&engine).handle()));
+    // After a fault, a thread may be stuck on the disk for good.
+    engine.shutdown_background();
+    result
+}
+
+fn start_logging(level: LevelFilter) {
+    // Raft's own errors reach the operator as the one line that the broker stops with.
+    let raft_level = if level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
+    let filter = Targets::new().with_default(level).with_target("openraft", raft_level);
+    let lines =
+        tracing_subscriber::fmt::layer().with_target(false).with_ansi(io::stderr().is_terminal());
+    tracing_subscriber::registry()
+        .with(filter)
+        .with(lines.with_writer(io::stderr).log_internal_errors(false))
+        .init();
+}
+
+async fn serve(settings: Settings, connections: &Handle) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let config = engine_config(&settings)?;
+    // Before recovery, so that a client which comes early waits its turn instead of being refused.
+    let amqp_listeners = settings.amqp_listen.bind("AMQP")?;
+    let http_listeners = settings.http_listen.bind("HTTP")?;
+    let (broker, mut engine) = Broker::start(config).await?;
+    for (name, listen) in
+        [("sqs_listen", &settings.sqs_listen), ("metrics_listen", &settings.metrics_listen)]
+    {
+        if listen.as_ref().is_some_and(|listen| !listen.is_off()) {
+            warn!("{name} is ignored: this version has no such listener");
+        }
+    }
+
+    let places = [urls("amqp", &amqp_listeners)?, urls("http", &http_listeners)?].concat();
+    let options = warren_amqp::Options {
+        max_message_size: settings.max_message_size.as_u64(),
+        heartbeat: settings.heartbeat,
+        handshake_timeout: settings.handshake_timeout,
+        cluster_name: format!("warren@{}", rustix::system::uname().nodename().to_string_lossy()),
+    };
+    let amqp = warren_amqp::Server::new(broker.clone(), options);
+    let adopt = |listener| {
+        let _on_their_runtime = connections.enter();
+        tokio::net::TcpListener::from_std(listener)
+    };
+    let mut accepting = Vec::new();
+    for listener in amqp_listeners {
+        accepting.push(connections.spawn(amqp.clone().accept(adopt(listener)?)));
+    }
+    for listener in http_listeners {
+        connections.spawn(warren_http::serve(adopt(listener)?, broker.clone()));
+    }
+    let (version, folder) = (env!("CARGO_PKG_VERSION"), settings.data_dir.display());
+    writeln!(
+        io::stdout(),
+        "Warren {version} is ready at {} with its data in {folder}",
+        places.join(" ")
+    )
+    .ok();
+
+    tokio::select! {
+        ended = &mut engine => return Ok(ended??),
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    info!("stopping");
+    accepting.iter().for_each(|task| task.abort());
+    broker.stop();
+    tokio::select! {
+        ended = engine => ended??,
+        _ = interrupt.recv() => bail!("interrupted while stopping; nothing confirmed is lost"),
+    }
+    tokio::time::timeout(FAREWELL, amqp.all_closed()).await.ok();
+    info!("stopped");
+    Ok(())
+}
+
+fn engine_config(settings: &Settings) -> anyhow::Result<Config> {
+    let first_user = match (settings.default_user.clone(), settings.default_password.clone()) {
+        (None, None) => Credentials::guest(),
+        (Some(name), Some(password)) => Credentials { name, password: password.into() },
+        _ => bail!(
+            "WARREN_DEFAULT_USER and WARREN_DEFAULT_PASSWORD go together: set both or neither"
+        ),
+    };
+    Ok(Config {
+        data_dir: settings.data_dir.clone(),
+        disk_watermark: settings.disk_watermark.map(|size| size.as_u64()),
+        memory_watermark: settings.memory_watermark.map(|size| size.as_u64()),
+        first_user,
+        vhosts: settings.vhosts.clone(),
+    })
+}
+
+fn urls(scheme: &str, listeners: &[TcpListener]) -> anyhow::Result<Vec<String>> {
+    let url = |listener: &TcpListener| {
+        listener.local_addr().map(|address| format!("{scheme}://{address}"))
+    };
+    listeners.iter().map(url).collect::<Result<_, _>>().context("a listener has no address")
+}
