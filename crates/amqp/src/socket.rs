@@ -68,7 +68,10 @@ pub(crate) async fn serve(
         }
         Ok(Err(error)) => warn!("connection refused: {error}"),
         Err(_) => {
-            return warn!("connection dropped: no handshake within {:?}", options.handshake_timeout);
+            return warn!(
+                "connection dropped: no handshake within {:?}",
+                options.handshake_timeout
+            );
         }
     }
     if stream.shutdown().await.is_ok() {

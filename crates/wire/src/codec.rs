@@ -1,4 +1,6 @@
 //! The primitive types that methods, properties and tables are made of.
+//!
+//! Inlining is forced throughout: left to itself, the compiler makes a call for each field.
 
 /// Why some bytes are not valid AMQP.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -24,22 +26,23 @@ pub(crate) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
+    #[inline(always)]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { rest: bytes, bits: 1 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read<T: Field<'a>>(&mut self) -> Result<T, Malformed> {
         T::read(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
         self.bits = 1;
         self.rest.split_off(..len).ok_or(Malformed::Truncated)
     }
 
-    #[inline]
+    #[inline(always)]
     fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
         let (array, rest) = self.rest.split_first_chunk().ok_or(Malformed::Truncated)?;
         (self.rest, self.bits) = (rest, 1);
@@ -50,6 +53,7 @@ impl<'a> Reader<'a> {
         self.rest
     }
 
+    #[inline(always)]
     pub fn finish(self) -> Result<(), Malformed> {
         if self.rest.is_empty() { Ok(()) } else { Err(Malformed::TrailingBytes) }
     }
@@ -62,17 +66,18 @@ pub(crate) struct Writer<'b> {
 }
 
 impl<'b> Writer<'b> {
+    #[inline(always)]
     pub fn new(out: &'b mut Vec<u8>) -> Self {
         Self { out, next_bit: 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write<'a, T: Field<'a>>(&mut self, field: T) -> &mut Self {
         field.write(self);
         self
     }
 
-    #[inline]
+    #[inline(always)]
     fn put(&mut self, bytes: &[u8]) {
         self.next_bit = 0;
         self.out.extend_from_slice(bytes);
@@ -87,12 +92,12 @@ pub(crate) trait Field<'a>: Copy {
 macro_rules! big_endian_fields {
     ($($number:ty),*) => {$(
         impl Field<'_> for $number {
-            #[inline]
+            #[inline(always)]
             fn read(reader: &mut Reader) -> Result<Self, Malformed> {
                 reader.array().map(Self::from_be_bytes)
             }
 
-            #[inline]
+            #[inline(always)]
             fn write(self, writer: &mut Writer) {
                 writer.put(&self.to_be_bytes());
             }
@@ -104,7 +109,7 @@ big_endian_fields!(u8, i8, u16, i16, u32, i32, u64, i64, f32, f64);
 
 /// Consecutive bits share an octet, lowest first.
 impl Field<'_> for bool {
-    #[inline]
+    #[inline(always)]
     fn read(reader: &mut Reader) -> Result<Self, Malformed> {
         if reader.bits == 1 {
             reader.bits = 0x100 | u16::from(reader.read::<u8>()?);
@@ -114,7 +119,7 @@ impl Field<'_> for bool {
         Ok(bit)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, writer: &mut Writer) {
         match (writer.next_bit, writer.out.last_mut()) {
             (bit @ 1.., Some(octet)) => {
@@ -131,13 +136,13 @@ impl Field<'_> for bool {
 
 /// A short string of any bytes. One of more than 255 is cut when written.
 impl<'a> Field<'a> for &'a [u8] {
-    #[inline]
+    #[inline(always)]
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let len = reader.read::<u8>()?;
         reader.take(len.into())
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, writer: &mut Writer) {
         let len = u8::try_from(self.len()).unwrap_or(u8::MAX);
         writer.write(len).put(&self[..len.into()]);
@@ -160,13 +165,13 @@ impl<'a> Field<'a> for &'a str {
 pub struct LongString<'a>(pub &'a [u8]);
 
 impl<'a> Field<'a> for LongString<'a> {
-    #[inline]
+    #[inline(always)]
     fn read(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let len = reader.read::<u32>()?;
         reader.take(len as usize).map(Self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, writer: &mut Writer) {
         writer.write(self.0.len() as u32).put(self.0);
     }

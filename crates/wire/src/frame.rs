@@ -98,9 +98,11 @@ impl<'a> ContentHeader<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn put_method(out: &mut Vec<u8>, channel: u16, method: &Method) {
-    put_frame(out, FrameKind::Method, channel, |out| method.encode(out));
+    let start = begin_frame(out, FrameKind::Method, channel);
+    method.encode(out);
+    end_frame(out, start);
 }
 
 /// Appends the header and body frames that follow a publish, deliver, return or get-ok.
@@ -112,30 +114,32 @@ pub fn put_content(
     body: &[u8],
     frame_max: usize,
 ) {
-    put_frame(out, FrameKind::Header, channel, |out| {
-        Writer::new(out).write(BASIC_CLASS).write(0u16).write(body.len() as u64);
-        out.extend_from_slice(properties);
-    });
+    let start = begin_frame(out, FrameKind::Header, channel);
+    Writer::new(out).write(BASIC_CLASS).write(0u16).write(body.len() as u64);
+    out.extend_from_slice(properties);
+    end_frame(out, start);
     for part in body.chunks(frame_max - FRAME_OVERHEAD) {
-        put_frame(out, FrameKind::Body, channel, |out| out.extend_from_slice(part));
+        let start = begin_frame(out, FrameKind::Body, channel);
+        out.extend_from_slice(part);
+        end_frame(out, start);
     }
 }
 
 pub fn put_heartbeat(out: &mut Vec<u8>) {
-    put_frame(out, FrameKind::Heartbeat, 0, |_| {});
+    let start = begin_frame(out, FrameKind::Heartbeat, 0);
+    end_frame(out, start);
 }
 
-#[inline]
-fn put_frame(
-    out: &mut Vec<u8>,
-    kind: FrameKind,
-    channel: u16,
-    put_payload: impl FnOnce(&mut Vec<u8>),
-) {
+/// Returns where the payload starts.
+#[inline(always)]
+fn begin_frame(out: &mut Vec<u8>, kind: FrameKind, channel: u16) -> usize {
     let [c0, c1] = channel.to_be_bytes();
     out.extend_from_slice(&[kind as u8, c0, c1, 0, 0, 0, 0]);
-    let start = out.len();
-    put_payload(out);
+    out.len()
+}
+
+#[inline(always)]
+fn end_frame(out: &mut Vec<u8>, start: usize) {
     let size = (out.len() - start) as u32;
     out[start - 4..start].copy_from_slice(&size.to_be_bytes());
     out.push(END_MARK);

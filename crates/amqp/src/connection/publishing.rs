@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use std::mem;
 
 use bytes::{Bytes, BytesMut};
+use smallvec::SmallVec;
 use warren_core::{
     Call, ChannelId, Command, DIRECT_REPLY_TO, Draft, IdMap, Message, Millis, Publish, Run,
 };
@@ -30,8 +31,9 @@ pub(super) struct Publishing {
 struct Assembly {
     channel: ChannelId,
     stage: Stage,
-    exchange: Vec<u8>,
-    routing_key: Vec<u8>,
+    /// Inline, as comparing with an empty `Vec` reads its dangling pointer, which is very slow.
+    exchange: SmallVec<[u8; 24]>,
+    routing_key: SmallVec<[u8; 56]>,
     mandatory: bool,
     priority: Option<u8>,
     ttl: Option<Millis>,
@@ -130,8 +132,7 @@ impl Connection {
         {
             self.end_run();
             let current = &mut self.publishing.current;
-            exchange.clone_into(&mut current.exchange);
-            key.clone_into(&mut current.routing_key);
+            (current.exchange, current.routing_key) = (exchange.into(), key.into());
             current.mandatory = mandatory;
         }
         self.publishing.current.stage = Stage::Header;
@@ -314,7 +315,7 @@ impl Connection {
         let is_checked = pending
             .publishes
             .last()
-            .is_some_and(|last| last.run.first().exchange == current.exchange);
+            .is_some_and(|last| last.run.first().exchange == &current.exchange[..]);
         pending.publishes.push(publish);
         if !is_checked && !current.exchange.is_empty() {
             let check =
