@@ -1,9 +1,12 @@
 //! The `warren` command.
 
+mod backup;
 mod bench;
 mod client;
+mod progress;
 mod publish;
 mod serve;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -18,6 +21,12 @@ enum Command {
     Publish(publish::Args),
     /// Measure the rate and latency of any AMQP 0-9-1 broker
     Bench(bench::Args),
+    /// Save a running broker's definitions and messages to one file
+    Backup(backup::BackupArgs),
+    /// Make a data folder from a backup
+    Restore(backup::RestoreArgs),
+    /// Check the data folder of a stopped broker, and save what can be saved of a damaged one
+    Verify(verify::Args),
 }
 
 fn main() -> ExitCode {
@@ -40,6 +49,9 @@ fn run() -> anyhow::Result<()> {
     match Command::from_arg_matches(&matches)? {
         Command::Serve(settings) => serve::run(settings),
         Command::Publish(args) => client::block_on(publish::run(args)),
+        Command::Backup(args) => backup::backup(args),
+        Command::Restore(args) => backup::restore(args),
+        Command::Verify(args) => verify::run(args),
         Command::Bench(args) => client::block_on(bench::run(args)),
     }
 }

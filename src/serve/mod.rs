@@ -7,7 +7,7 @@ use std::io::{self, IsTerminal, Write};
 use std::net::TcpListener;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{SignalKind, signal};
@@ -15,7 +15,8 @@ use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-use warren_engine::{Broker, Config, Credentials};
+use warren_engine::{Broker, Config, Credentials, EngineError};
+use warren_store::StoreError;
 
 pub use self::settings::{Settings, with_settings_file};
 
@@ -44,7 +45,12 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
     let result = engine.block_on(serve(settings, connections.as_ref().unwrap_or(&engine).handle()));
     // After a fault, a thread may be stuck on the disk for good.
     engine.shutdown_background();
-    result
+    result.map_err(|error| match error.downcast_ref() {
+        Some(EngineError::Store(StoreError::Damaged { .. })) => {
+            anyhow!("{error}. `warren verify --salvage` saves what can still be read")
+        }
+        _ => error,
+    })
 }
 
 fn start_logging(level: LevelFilter) {

@@ -36,6 +36,12 @@ impl fmt::Debug for Credentials {
     }
 }
 
+/// What a user who has logged in may do.
+#[derive(Debug, Clone, Copy)]
+pub struct Account {
+    pub administrator: bool,
+}
+
 /// For the log. A client is told no more than that it was refused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum LoginError {
@@ -53,11 +59,15 @@ fn hash(salt: &[u8], password: &[u8]) -> Vec<u8> {
 }
 
 impl Broker {
-    pub async fn log_in(&self, credentials: &Credentials, from: IpAddr) -> Result<(), LoginError> {
+    pub async fn log_in(
+        &self,
+        credentials: &Credentials,
+        from: IpAddr,
+    ) -> Result<Account, LoginError> {
         let name = credentials.name.clone();
         let user = self.inspect(move |dispatcher| dispatcher.ledger().user(&name).cloned()).await;
-        let stored =
-            user.ok_or(LoginError::Stopped)?.map(|user| user.password_hash).unwrap_or_default();
+        let User { password_hash: stored, administrator } =
+            user.ok_or(LoginError::Stopped)?.unwrap_or_default();
         let offered = hash(stored.get(..SALT_LEN).unwrap_or_default(), &credentials.password);
         if !bool::from(offered.ct_eq(&stored)) {
             return Err(LoginError::Invalid);
@@ -65,6 +75,6 @@ impl Broker {
         if credentials.name == GUEST && !from.to_canonical().is_loopback() {
             return Err(LoginError::RemoteGuest);
         }
-        Ok(())
+        Ok(Account { administrator })
     }
 }

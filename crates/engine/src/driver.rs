@@ -3,14 +3,14 @@
 
 use std::pin::pin;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tracing::warn;
 use warren_core::{Command, Dispatcher, Event, IdMap, Millis, Parked, SessionId};
 
-use crate::EngineError;
 use crate::clock::Clock;
 use crate::raft::{Committed, Consensus};
 use crate::upkeep::{Done, Upkeep};
+use crate::{Backup, EngineError};
 
 /// While this many batches are on their way to the disk, the next one goes on filling.
 const BATCHES_IN_FLIGHT: u64 = 2;
@@ -25,6 +25,7 @@ pub(crate) enum Input {
     Commands(SessionId, Vec<Command>),
     Detach(SessionId),
     Inspect(Box<dyn FnOnce(&Dispatcher) + Send>),
+    Backup(oneshot::Sender<Backup>),
     Committed(Box<Committed>),
     Done(Box<Done>),
     Stop,
@@ -100,6 +101,7 @@ impl Driver {
                 self.dispatcher.handle(id, [Command::Disconnect]);
             }
             Input::Inspect(look) => look(&self.dispatcher),
+            Input::Backup(answer) => self.upkeep.ask_for_backup(answer),
             Input::Committed(entry) => {
                 if let Some(batch) = &entry.batch {
                     self.dispatcher.commit(batch.number);

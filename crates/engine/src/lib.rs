@@ -20,9 +20,9 @@ use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 use tracing::warn;
 use warren_core::{Dispatcher, SessionId};
-use warren_store::{Folder, Options, StoreError};
+use warren_store::{ArchiveError, Folder, Options, Store, StoreError, View};
 
-pub use crate::access::{Credentials, LoginError};
+pub use crate::access::{Account, Credentials, LoginError};
 use crate::clock::Clock;
 use crate::driver::{Driver, Input};
 pub use crate::link::Link;
@@ -52,6 +52,24 @@ pub enum EngineError {
     Thread(std::io::Error),
 }
 
+/// The broker's durable state at one moment. Its files are kept for as long as this is.
+pub struct Backup {
+    store: Arc<Store>,
+    view: View,
+}
+
+impl Backup {
+    /// Blocks until all of it is written.
+    pub fn write(&self, out: &mut impl std::io::Write) -> Result<(), ArchiveError> {
+        self.store.write_archive(&self.view, out)
+    }
+}
+
+/// For a data folder that may be new.
+pub fn store_options(disk_watermark: Option<u64>) -> Options {
+    Options { salt: u64::from_le_bytes(random()), segment_len: None, watermark: disk_watermark }
+}
+
 /// A handle on a running engine.
 #[derive(Clone)]
 pub struct Broker {
@@ -72,11 +90,7 @@ impl Broker {
         config: Config,
     ) -> Result<(Self, JoinHandle<Result<(), EngineError>>), EngineError> {
         let folder = Arc::new(Folder::create(&config.data_dir)?);
-        let options = Options {
-            salt: u64::from_le_bytes(random()),
-            segment_len: None,
-            watermark: config.disk_watermark,
-        };
+        let options = store_options(config.disk_watermark);
         let (inbox, inputs) = mpsc::unbounded_channel();
         let (consensus, state) = raft::start(folder, options, inbox.clone()).await?;
         if state.torn > 0 {
@@ -86,7 +100,7 @@ impl Broker {
             );
         }
 
-        let is_new = state.ledger.batch() == 0;
+        let is_new = state.ledger.is_new();
         let clock = Clock::not_before(state.ledger.time());
         let mut dispatcher = Dispatcher::new(state.ledger, clock.now());
         if is_new {
@@ -117,6 +131,13 @@ impl Broker {
     /// Whether the engine is running and answering.
     pub async fn is_ready(&self) -> bool {
         self.inspect(|dispatcher| !dispatcher.is_stopping()).await.unwrap_or(false)
+    }
+
+    /// `None` if the engine is stopping.
+    pub async fn backup(&self) -> Option<Backup> {
+        let (answer, answered) = oneshot::channel();
+        self.send(Input::Backup(answer));
+        answered.await.ok()
     }
 
     /// Closes every session, and puts all that has happened on disk.

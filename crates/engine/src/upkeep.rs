@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tracing::{debug, info, warn};
-use warren_core::{Alarm, Dispatcher, FileId, LaneId, Loaded, Millis, Room};
+use warren_core::{Alarm, Dispatcher, FileId, LaneId, Ledger, Loaded, Millis, Room};
 use warren_store::{Store, StoreError, Tail, Written};
 
+use crate::Backup;
 use crate::driver::Input;
 use crate::memory::MemoryGauge;
 use crate::raft::{Applied, Committed, Consensus};
@@ -39,6 +40,9 @@ pub(crate) struct Upkeep {
     active_at: Millis,
     memory_is_high: bool,
     alarm: Option<Alarm>,
+    backups_wanted: Vec<oneshot::Sender<Backup>>,
+    /// A backup whose ledger waits for its last batch to be committed.
+    backup: Option<(Ledger, oneshot::Sender<Backup>)>,
 }
 
 impl Upkeep {
@@ -60,6 +64,8 @@ impl Upkeep {
             was_active: true,
             active_at: 0,
             alarm: None,
+            backups_wanted: Vec::new(),
+            backup: None,
         }
     }
 
@@ -94,6 +100,7 @@ impl Upkeep {
     pub fn commit(&mut self, entry: &Committed, consensus: &Consensus) {
         self.was_active = true;
         self.tail.commit(entry.placed, entry.batch.as_ref());
+        self.hand_over_backup_if_ready();
         self.write_checkpoint_if_ready(consensus);
     }
 
@@ -113,7 +120,18 @@ impl Upkeep {
             self.was_active = true;
             self.spawn(move |store| Done::Read(read.lane, store.read(read)));
         }
-        if self.tail.due_at(dispatcher.ledger()).is_some_and(|due| due <= now) {
+        // Never across a checkpoint, which would change the index under the backup's ledger.
+        if self.tail.is_idle()
+            && self.backup.is_none()
+            && let Some(answer) = self.backups_wanted.pop()
+        {
+            dispatcher.seal();
+            self.backup = Some((dispatcher.ledger().clone(), answer));
+            self.hand_over_backup_if_ready();
+        }
+        if self.backup.is_none()
+            && self.tail.due_at(dispatcher.ledger()).is_some_and(|due| due <= now)
+        {
             self.tail.begin(dispatcher.snapshot());
             self.write_checkpoint_if_ready(consensus);
         }
@@ -158,6 +176,18 @@ impl Upkeep {
             }
         }
         Ok(())
+    }
+
+    pub fn ask_for_backup(&mut self, answer: oneshot::Sender<Backup>) {
+        self.backups_wanted.push(answer);
+    }
+
+    fn hand_over_backup_if_ready(&mut self) {
+        if let Some((ledger, answer)) =
+            self.backup.take_if(|(ledger, _)| ledger.batch() == self.tail.committed())
+        {
+            answer.send(Backup { store: self.store.clone(), view: self.tail.view(ledger) }).ok();
+        }
     }
 
     fn write_checkpoint_if_ready(&mut self, consensus: &Consensus) {

@@ -4,13 +4,13 @@
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use warren_core::{FileId, Lane, Ledger};
+use warren_core::{FileId, Ledger};
 
 use crate::compact::Compaction;
 use crate::files::name_of;
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, files_in_use};
 use crate::pack::PackWriter;
-use crate::tail::Placements;
+use crate::placements::Placements;
 use crate::{Position, Result, Store, StoreError};
 
 /// A snapshot of the ledger whose batches are all committed and written.
@@ -66,9 +66,15 @@ impl Store {
         let packed = ledger
             .lanes_mut()
             .try_for_each(|lane| {
-                let recent_from = lane.index.indexed_below();
+                // Recent messages stay where the log put them. Only their index is written.
+                let recent = placements.unindexed(lane);
+                lane.index.recent = Default::default();
                 compaction.compact(lane, &mut pack)?;
-                index_recent(lane, recent_from, &placements, &mut pack)
+                for (file, extents) in recent {
+                    pack.put_spans(file, &extents, &mut lane.index.spans)?;
+                }
+                lane.index.spans.shrink_to_fit();
+                Ok(())
             })
             .and_then(|()| pack.finish());
         if let Err(error @ StoreError::Full { .. }) = packed {
@@ -76,7 +82,7 @@ impl Store {
         }
         history.abandoned.extend(packed?.map(|_| pack_id));
 
-        let files = self.files_in_use(&ledger, &history.files, replay_from.segment)?;
+        let files = files_in_use(&self.files, &ledger, &history.files, replay_from.segment)?;
         let next_pack = history.next_pack;
         let manifest =
             Manifest { layout: self.layout, replay_from, next_pack, files, consensus, ledger };
@@ -103,51 +109,9 @@ impl Store {
             unfinished,
         })
     }
-
-    fn files_in_use(
-        &self,
-        ledger: &Ledger,
-        known: &BTreeMap<FileId, u64>,
-        open: u64,
-    ) -> Result<BTreeMap<FileId, u64>> {
-        let mut files = BTreeMap::new();
-        let spans = ledger.lanes().flat_map(|(_, lane)| &lane.index.spans);
-        for id in spans.flat_map(|span| [span.file, span.page.file]).chain([FileId::Segment(open)])
-        {
-            if let std::collections::btree_map::Entry::Vacant(entry) = files.entry(id) {
-                entry.insert(match known.get(&id) {
-                    Some(len) => *len,
-                    None => self.files.open(&name_of(id))?.size()?,
-                });
-            }
-        }
-        Ok(files)
-    }
 }
 
 pub(crate) fn is_needed(id: FileId, manifest: &Manifest) -> bool {
     manifest.files.contains_key(&id)
         || matches!(id, FileId::Segment(number) if number >= manifest.replay_from.segment)
-}
-
-/// Lists the live extents from message `from` on in spans. Their data stays where the log put it.
-fn index_recent(
-    lane: &mut Lane,
-    from: u64,
-    placements: &Placements,
-    pack: &mut PackWriter,
-) -> Result<()> {
-    let recent = std::mem::take(&mut lane.index.recent);
-    let live = recent
-        .into_iter()
-        .filter(|extent| lane.live().count_within(extent.first.max(from)..extent.seqs().end) > 0);
-    let mut located = live.map(|extent| placements.locate(extent)).peekable();
-    let mut spans = Vec::new();
-    while let Some(&(file, _)) = located.peek() {
-        let in_file = std::iter::from_fn(|| located.next_if(|(other, _)| *other == file));
-        pack.put_spans(file, &in_file.map(|(_, extent)| extent).collect::<Vec<_>>(), &mut spans)?;
-    }
-    lane.index.spans.append(&mut spans);
-    lane.index.spans.shrink_to_fit();
-    Ok(())
 }

@@ -9,13 +9,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use bytes::Bytes;
-use warren_core::{Extent, FileId, Lane, Ledger, Run, SeqSet, Span};
+use warren_core::{Extent, FileId, Lane, Ledger, SeqSet, Span};
 
 use crate::Result;
 use crate::files::{Files, name_of};
 use crate::pack::{EXTENTS_IN_A_PAGE, PackWriter};
-use crate::read::{decode_page, read_extents, read_page};
+use crate::read::{decode_page, for_each_live_run, read_page};
 
 /// How many small spans in a row are worth making one of.
 const SMALL_SPANS_TO_MERGE: usize = 8;
@@ -23,9 +22,6 @@ const SMALL_SPANS_TO_MERGE: usize = 8;
 /// A span is scattered if it takes this many reads, and they get less than a page each.
 const SCATTERED_STRETCHES: u32 = 16;
 const SCATTERED_STRETCH_LEN: u64 = 4 << 10;
-
-/// Messages are moved through a buffer of about this size.
-const MOVE_AT_ONCE: u64 = 1 << 20;
 
 pub(crate) struct Compaction<'a> {
     files: &'a Files,
@@ -188,30 +184,9 @@ impl<'a> Compaction<'a> {
         moved: &mut Vec<Extent>,
     ) -> Result<()> {
         let file = self.files.open(&name_of(span.file))?;
-        let mut extents = decode_page(self.files, &span.page)?;
-        extents.retain(|extent| live.count_within(extent.seqs()) > 0);
-        let at_once = (MOVE_AT_ONCE * u64::from(span.extents) / span.len).max(1) as usize;
-        for extents in extents.chunks_mut(at_once) {
-            let data = Bytes::from(read_extents(&file, extents)?);
-            for extent in extents {
-                let data = data.slice(extent.at as usize..extent.end() as usize);
-                let whole = Run { data, count: extent.count, body_bytes: extent.body_bytes };
-                for seqs in live.runs_within(extent.seqs()) {
-                    let run = whole
-                        .clone()
-                        .part((seqs.start - extent.first) as u32, (seqs.end - seqs.start) as u32);
-                    moved.push(Extent {
-                        first: seqs.start,
-                        count: run.count,
-                        body_bytes: run.body_bytes,
-                        at: pack.put(&run.data)?,
-                        len: run.data.len() as u32,
-                        checksum: crc32fast::hash(&run.data),
-                        ..*extent
-                    });
-                }
-            }
-        }
-        Ok(())
+        for_each_live_run(&file, decode_page(self.files, &span.page)?, live, |extent, data| {
+            moved.push(Extent { at: pack.put(data)?, ..extent });
+            Ok(())
+        })
     }
 }

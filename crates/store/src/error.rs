@@ -16,8 +16,11 @@ pub enum StoreError {
     #[error("{}: sync failed: {error}", path.display())]
     Sync { path: PathBuf, error: io::Error },
 
-    #[error("{} is damaged: {problem}. `warren verify --salvage` saves what can still be read", path.display())]
+    #[error("{} is damaged: {problem}", path.display())]
     Damaged { path: PathBuf, problem: String },
+
+    #[error("{} is not a Warren data folder", path.display())]
+    NotOurs { path: PathBuf },
 
     #[error("the data folder {} is in use by another Warren", path.display())]
     Locked { path: PathBuf },

@@ -3,6 +3,7 @@
 //! Every call blocks and none starts a thread. The caller decides what runs where, which lets a
 //! simulation run it all, step by step, on a [`Disk`] that fails.
 
+mod archive;
 mod checkpoint;
 mod compact;
 mod disk;
@@ -12,22 +13,29 @@ mod frame;
 mod log;
 mod manifest;
 mod pack;
+mod placements;
+mod preamble;
 mod read;
 mod recover;
+mod restore;
+mod salvage;
 mod scan;
 mod spares;
 mod tail;
 
 use std::sync::Arc;
 
+pub use archive::{ArchiveError, Progress, View, check_archive};
 pub use checkpoint::{Checkpoint, Written};
 pub use disk::{Disk, DiskFile, Folder, Space};
 pub use error::{Result, StoreError};
 pub use frame::{Entry, Placed, Position};
 pub use log::Log;
-pub use manifest::FORMAT_VERSION;
+pub use preamble::FORMAT_VERSION;
 pub use read::Read;
 pub use recover::{Options, Recovered, Recovery};
+pub use restore::restore;
+pub use salvage::{Loss, Report, verify};
 pub use tail::Tail;
 use warren_core::{Alarm, FileId, Room};
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use warren_core::{Extent, FileId, LaneId, Load, Loaded, Page, Seq, Span};
+use warren_core::{Extent, FileId, LaneId, Load, Loaded, Page, Run, Seq, SeqSet, Span};
 
 use crate::files::{Files, Handle, name_of};
 use crate::frame::Header;
-use crate::{Entry, Placed, Result, Store};
+use crate::{Entry, Placed, Result, Store, StoreError};
 
 /// Reading past a gap of this size costs about as much as another read.
 const SMALL_GAP: u64 = 4 << 10;
@@ -75,6 +75,38 @@ pub(crate) fn read_page(files: &Files, page: &Page) -> Result<Vec<u8>> {
 pub(crate) fn decode_page(files: &Files, page: &Page) -> Result<Vec<Extent>> {
     postcard::from_bytes(&read_page(files, page)?)
         .map_err(|error| files.damaged(&name_of(page.file), error.to_string()))
+}
+
+/// Reads the live messages of a lane's extents, a little at a time, and passes on each unbroken
+/// run of them with its extent, whose `at` is for the caller to set.
+pub(crate) fn for_each_live_run<E: From<StoreError>>(
+    file: &Handle,
+    mut extents: Vec<Extent>,
+    live: &SeqSet,
+    mut each: impl FnMut(Extent, &[u8]) -> std::result::Result<(), E>,
+) -> std::result::Result<(), E> {
+    extents.retain(|extent| live.count_within(extent.seqs()) > 0);
+    let mut rest = extents.as_slice();
+    while !rest.is_empty() {
+        let mut some = Load::take_up_to(LONGEST_STRETCH, rest.iter().copied());
+        rest = &rest[some.len()..];
+        let data = Bytes::from(read_extents(file, &mut some)?);
+        for extent in some {
+            let data = data.slice(extent.at as usize..extent.end() as usize);
+            let whole = Run { data, count: extent.count, body_bytes: extent.body_bytes };
+            for seqs in live.runs_within(extent.seqs()) {
+                let Run { data, count, body_bytes } = whole
+                    .clone()
+                    .part((seqs.start - extent.first) as u32, (seqs.end - seqs.start) as u32);
+                let (len, checksum) = (data.len() as u32, crc32fast::hash(&data));
+                each(
+                    Extent { first: seqs.start, count, body_bytes, len, checksum, ..extent },
+                    &data,
+                )?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Whether one read should take in both.

@@ -1,6 +1,5 @@
 //! Opens a data folder: makes it if it is new, checks it, and replays the tail of its log.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -12,7 +11,7 @@ use crate::frame::HEADER_LEN;
 use crate::manifest::{self, Layout, Manifest};
 use crate::scan::Scanner;
 use crate::spares::Spares;
-use crate::{Disk, Entry, Log, Placed, Position, Result, Store, Tail};
+use crate::{Disk, Entry, Log, Placed, Result, Store, Tail};
 
 /// Present while a folder is being made, so that half of one is not taken for a damaged one.
 const UNFINISHED: &str = "unfinished";
@@ -52,20 +51,12 @@ impl Recovery {
     pub fn start(disk: Arc<dyn Disk>, options: Options) -> Result<Self> {
         let files = Files(disk);
         let names = files.list()?;
-        let is_ours = |name: &String| name.starts_with(manifest::NAME) || id_of(name).is_some();
-        if names.contains_key(UNFINISHED) || !names.keys().any(is_ours) {
+        if names.contains_key(UNFINISHED) || !names.keys().any(|name| is_ours(name)) {
             create(&files, options)?;
         }
         let (manifest, manifest_len) = Manifest::read(&files, manifest::NAME)?;
-        let present = files.list_data()?;
-        for (id, len) in &manifest.files {
-            match present.get(id) {
-                None => return Err(files.damaged(&name_of(*id), "the file is missing")),
-                Some(found) if found < len => {
-                    return Err(files.damaged(&name_of(*id), "the file has been cut short"));
-                }
-                Some(_) => {}
-            }
+        if let Some(error) = manifest.check_files(&files)?.into_iter().next() {
+            return Err(error);
         }
         let Manifest { layout, replay_from, .. } = manifest;
         let scanner = Scanner::new(files.clone(), layout, replay_from)?;
@@ -100,24 +91,15 @@ impl Recovery {
 
     /// Cuts a torn tail, syncs what a killed process may have left unsynced, and clears up.
     pub fn finish(self) -> Result<Recovered> {
-        let Self {
-            files,
-            options,
-            manifest,
-            manifest_len,
-            scanner: Scanner { segment, at, .. },
-            tail,
-        } = self;
+        let Self { files, options, manifest, manifest_len, scanner, tail } = self;
+        let (segment, at) = (&scanner.segment, scanner.at);
         let mut torn = 0;
         // Left there, a stray frame could come to follow a new one that ends where it starts.
         for (stray, header) in segment.headers_from(at) {
             segment.file.write(stray.offset, [&[0; HEADER_LEN as usize][..]])?;
             torn += u64::from(header.data_len) + u64::from(header.meta_len);
         }
-        segment.file.sync()?;
-        if at.offset == 0 && at.segment > manifest.replay_from.segment {
-            files.open(&name_of(FileId::Segment(at.segment - 1)))?.sync()?;
-        }
+        scanner.secure()?;
 
         let layout = manifest.layout;
         let present = files.list_data()?;
@@ -154,31 +136,20 @@ impl Recovery {
         };
         let store = Store::new(files, layout, spares, history, watermark);
         store.tidy(&[], false)?;
-        let mut log = Log::resume(store.clone(), segment.file, at)?;
+        let mut log = Log::resume(store.clone(), scanner.segment.file, at)?;
         log.vouch()?;
         Ok(Recovered { store, log, tail, ledger: manifest.ledger, torn })
     }
 }
 
+pub(crate) fn is_ours(name: &str) -> bool {
+    name == UNFINISHED || name.starts_with(manifest::NAME) || id_of(name).is_some()
+}
+
 fn create(files: &Files, options: Options) -> Result<()> {
     files.create(UNFINISHED)?;
     files.sync()?;
-    let by_volume = (files.space()?.total / 64).next_power_of_two().clamp(1 << 20, 16 << 20);
-    let layout =
-        Layout { salt: options.salt, segment_len: options.segment_len.unwrap_or(by_volume) };
-    let first = FileId::Segment(1);
-    let segment = files.create(&name_of(first))?;
-    segment.allocate(layout.segment_len)?;
-    segment.sync()?;
-    let manifest = Manifest {
-        layout,
-        replay_from: Position::start_of(1),
-        next_pack: 1,
-        files: BTreeMap::from([(first, layout.segment_len)]),
-        consensus: Bytes::new(),
-        ledger: Ledger::default(),
-    };
-    manifest.publish(files)?;
+    Manifest::start_afresh(files, Layout::new(files, options)?, Ledger::default(), 1, 1)?;
     files.remove(UNFINISHED)?;
     files.sync()
 }

@@ -1,5 +1,7 @@
 //! Walks the frames of the log, and tells a torn tail from damage.
 
+use std::ops::Range;
+
 use warren_core::FileId;
 
 use crate::files::{Files, Handle, name_of};
@@ -56,12 +58,15 @@ pub(crate) struct Scanner {
     pub segment: Segment,
     /// The next frame or, once there is none, the end of the log.
     pub at: Position,
+    /// For this segment and the one before, the stretch that no frame says has been synced.
+    unvouched: Range<Position>,
+    unvouched_before: Option<Range<Position>>,
 }
 
 impl Scanner {
     pub fn new(files: Files, layout: Layout, from: Position) -> Result<Self> {
         let segment = Segment::read(&files, layout, from, Vec::new())?;
-        Ok(Self { files, layout, segment, at: from })
+        Ok(Self { files, layout, segment, at: from, unvouched: from..from, unvouched_before: None })
     }
 
     /// The next entry, without its batch's data.
@@ -73,22 +78,42 @@ impl Scanner {
             if self.segment.end() < needed.max(self.layout.segment_len) {
                 return Err(self.segment.file.damaged("the file has been cut short"));
             }
+            if let Some(header) = header {
+                self.unvouched.start.offset = self.unvouched.start.offset.max(header.synced.into());
+                self.unvouched_before = None;
+            }
             match header.map(|header| (header.kind, header.parts(self.segment.from(self.at)))) {
                 Some((Kind::Entry, (Some(_), Some(meta)))) => {
                     let entry = postcard::from_bytes(meta)
                         .map_err(|error| self.segment.file.damaged(error.to_string()))?;
                     let placed = Placed { start: self.at, len: needed - self.at.offset };
-                    self.at = placed.end();
+                    (self.at, self.unvouched.end) = (placed.end(), placed.end());
                     return Ok(Some((entry, placed)));
                 }
                 Some((Kind::Seal, _)) => {
+                    self.unvouched_before = Some(self.unvouched.start..self.at.plus(HEADER_LEN));
                     self.at = Position::start_of(self.at.segment + 1);
+                    self.unvouched = self.at..self.at;
                     let buffer = std::mem::take(&mut self.segment.bytes);
                     self.segment = Segment::read(&self.files, self.layout, self.at, buffer)?;
                 }
                 _ => return self.check_nothing_synced_follows().map(|()| None),
             }
         }
+    }
+
+    /// Puts the end of the log on disk. It is written again first: after a failed sync, the kernel
+    /// goes on showing bytes that are not on the disk, and no longer tries to put them there.
+    pub fn secure(&self) -> Result<()> {
+        for Range { start, end } in self.unvouched_before.iter().chain([&self.unvouched]) {
+            let file = self.files.open(&name_of(FileId::Segment(start.segment)))?;
+            file.write(
+                start.offset,
+                [&file.read(start.offset, end.offset.saturating_sub(start.offset))?[..]],
+            )?;
+            file.sync()?;
+        }
+        Ok(())
     }
 
     fn check_nothing_synced_follows(&self) -> Result<()> {

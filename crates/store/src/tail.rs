@@ -1,34 +1,19 @@
 //! What the log holds since the last checkpoint, and when to take the next. It does no I/O, and
 //! lives beside the dispatcher.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use warren_core::{Address, Batch, BatchNo, Extent, FileId, Ledger, Load, Millis, Source};
+use warren_core::{Batch, BatchNo, FileId, Ledger, Load, Millis, Source};
 
+use crate::placements::Placements;
 use crate::read::Target;
-use crate::{Checkpoint, Placed, Position, Read, Written};
+use crate::{Checkpoint, Placed, Position, Read, View, Written};
 
 /// How soon after one checkpoint another is taken to free space, and at the latest after a change.
 const SOON: Millis = 1_000;
 const EVENTUALLY: Millis = 60_000;
-
-/// Where the data of each batch went.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Placements(VecDeque<(Address, Position)>);
-
-impl Placements {
-    /// The file of an extent that has an address in the log, and the extent with its offset there.
-    pub fn locate(&self, extent: Extent) -> (FileId, Extent) {
-        let (address, position) =
-            self.0[self.0.partition_point(|(address, _)| *address <= extent.at) - 1];
-        (
-            FileId::Segment(position.segment),
-            Extent { at: position.offset + (extent.at - address), ..extent },
-        )
-    }
-}
 
 enum Stage {
     Idle,
@@ -54,6 +39,9 @@ pub struct Tail {
     pin: Arc<()>,
     /// Files that may go once the reads that hold the pin beside them, or an earlier one, are done.
     retired: VecDeque<(Arc<()>, Vec<FileId>)>,
+    /// Files that only a view still needs, and what each view needs.
+    garbage: Vec<FileId>,
+    viewed: Vec<Weak<BTreeSet<FileId>>>,
 }
 
 impl Tail {
@@ -77,6 +65,8 @@ impl Tail {
             failed: false,
             pin: Arc::new(()),
             retired: VecDeque::new(),
+            garbage: Vec::new(),
+            viewed: Vec::new(),
         }
     }
 
@@ -84,13 +74,15 @@ impl Tail {
     pub fn commit(&mut self, placed: Placed, batch: Option<&Batch>) {
         if let Some(batch) = batch {
             self.committed = batch.number;
-            if batch.data_len > 0 {
-                self.placements.0.push_back((batch.address, placed.data()));
-            }
+            self.placements.push(batch, placed);
         }
         self.end = placed.end();
         self.len += placed.len;
         self.entries += 1;
+    }
+
+    pub fn committed(&self) -> BatchNo {
+        self.committed
     }
 
     pub fn locate(&self, load: Load) -> Read {
@@ -106,12 +98,15 @@ impl Tail {
                 Target::Extents { file, extents }
             }
         };
-        Read { lane: load.lane, target, _pin: self.pin() }
+        Read { lane: load.lane, target, _pin: self.pin.clone() }
     }
 
-    /// No file that is in use now is deleted while this is held.
-    pub fn pin(&self) -> Arc<()> {
-        self.pin.clone()
+    /// A view of the dispatcher's ledger, whose batches must all be sealed and committed.
+    pub fn view(&mut self, ledger: Ledger) -> View {
+        assert_eq!(ledger.batch(), self.committed, "a view is of what is committed");
+        let view = View::new(ledger, self.placements.clone());
+        self.viewed.push(Arc::downgrade(&view.files));
+        view
     }
 
     /// How many times over the tail has reached the size that calls for a checkpoint: in bytes to
@@ -172,9 +167,7 @@ impl Tail {
 
     /// Returns the ledger for the dispatcher to adopt, which it must before it is asked for a load.
     pub fn finish(&mut self, written: Written, now: Millis) -> Ledger {
-        let indexed =
-            self.placements.0.partition_point(|(address, _)| *address < written.ledger.address());
-        self.placements.0.drain(..indexed);
+        self.placements.forget_below(written.ledger.address());
         self.retired.push_back((std::mem::take(&mut self.pin), written.garbage));
         (self.manifest_len, self.unfinished) = (written.manifest_len, written.unfinished);
         (self.stage, self.finished_at, self.failed) = (Stage::Idle, now, false);
@@ -188,9 +181,15 @@ impl Tail {
 
     /// Files that nothing needs any more, for [`crate::Store::tidy`].
     pub fn take_garbage(&mut self) -> Vec<FileId> {
-        let unpinned = std::iter::from_fn(|| {
+        while let Some((_, files)) =
             self.retired.pop_front_if(|(pin, _)| Arc::strong_count(pin) == 1)
-        });
-        unpinned.flat_map(|(_, files)| files).collect()
+        {
+            self.garbage.extend(files);
+        }
+        self.viewed.retain(|files| files.strong_count() > 0);
+        let is_viewed = |id: &FileId| {
+            self.viewed.iter().filter_map(Weak::upgrade).any(|files| files.contains(id))
+        };
+        self.garbage.extract_if(.., |id| !is_viewed(id)).collect()
     }
 }

@@ -98,7 +98,9 @@ impl Dispatcher {
                 && self.accepts(*target, 1, letter.body_bytes.into())
         });
         if !targets.is_empty() {
-            return self.enqueue(&targets, &letter, message.decode_properties().priority, None);
+            self.enqueue(&targets, &letter, message.decode_properties().priority, None);
+            // Were the move undone by a power cut after a delivery, it would come again unflagged.
+            return self.journal.promise_if(self.queues[&id].settings.durable);
         }
 
         if stored.lane(Rank::Parked).is_none_or(|parked| parked.live.is_empty()) {

@@ -102,6 +102,12 @@ impl Dispatcher {
                 Ok(()) => return,
                 Err(refusal) => Err(refusal),
             },
+            Call::DeleteQueue { name, if_unused, if_empty } => {
+                match self.delete_queue(origin.session, &name, if_unused, if_empty) {
+                    Ok(()) => return,
+                    Err(refusal) => Err(refusal),
+                }
+            }
             call => self.call_on_channel(origin, call),
         };
         if result.is_err() {
@@ -120,9 +126,7 @@ impl Dispatcher {
             }
             Call::InspectQueue { name } => return self.inspect_queue(session, &name),
             Call::PurgeQueue { name } => return self.purge_queue(session, &name),
-            Call::DeleteQueue { name, if_unused, if_empty } => {
-                return self.delete_queue(session, &name, if_unused, if_empty);
-            }
+
             Call::DeclareExchange { name, spec } => self.declare_exchange(vhost, name, spec)?,
             Call::InspectExchange { name } => self.inspect_exchange(vhost, &name)?,
             Call::CheckPublish { exchange } => self.check_publish(session, exchange.as_bytes())?,
@@ -140,7 +144,11 @@ impl Dispatcher {
             Call::Commit(transaction) => self.commit_transaction(origin, transaction)?,
             Call::CloseChannel => self.close_channel(origin),
             Call::Ping => {}
-            Call::Connect { .. } | Call::Close | Call::OpenChannel | Call::Get { .. } => {
+            Call::Connect { .. }
+            | Call::Close
+            | Call::OpenChannel
+            | Call::Get { .. }
+            | Call::DeleteQueue { .. } => {
                 unreachable!("see `call`")
             }
         }

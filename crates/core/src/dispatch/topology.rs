@@ -105,14 +105,16 @@ impl Dispatcher {
         self.log_topology(Record::AddUser { name, user }, true);
     }
 
-    /// Does nothing if it exists.
+    /// Makes the vhost and its standard exchanges, as far as they are missing.
     pub fn add_vhost(&mut self, vhost: Name) {
-        if self.routers.contains_key(&vhost) {
-            return;
+        if !self.routers.contains_key(&vhost) {
+            self.routers.insert(vhost.clone(), Router::default());
+            self.log_topology(Record::AddVhost { name: vhost.clone() }, true);
         }
-        self.routers.insert(vhost.clone(), Router::default());
-        self.log_topology(Record::AddVhost { name: vhost.clone() }, true);
         for (name, kind) in STANDARD_EXCHANGES {
+            if self.exchange_spec(&vhost, name).is_some() {
+                continue;
+            }
             let internal = name.starts_with("amq.rabbitmq.");
             let spec = ExchangeSpec {
                 kind,
@@ -363,36 +365,51 @@ impl Dispatcher {
         Ok(counts)
     }
 
+    /// Unless it is refused, this sends the reply.
     pub(super) fn delete_queue(
         &mut self,
         session: SessionId,
         name: &str,
         if_unused: bool,
         if_empty: bool,
-    ) -> Result<Reply, Refusal> {
+    ) -> Result<(), Refusal> {
         let id = match self.find_queue(session, name) {
             Err(refusal) if refusal.code == ReplyCode::NotFound => {
-                return Ok(Reply::Counts { messages: 0, consumers: 0 });
+                self.reply(session, 0, Ok(Reply::Counts { messages: 0, consumers: 0 }));
+                return Ok(());
             }
             other => other?,
         };
         self.pump(id);
         let (queue, stored) = (&self.queues[&id], &self.ledger().queues[&id]);
+        let object = |objection| {
+            ReplyCode::PreconditionFailed
+                .because(format!("{} {objection}", Resource::queue(&stored.vhost, name)))
+        };
         let has_dead = queue.has_condemned
             || stored.lane(Rank::Parked).is_some_and(|parked| !parked.live.is_empty());
-        let objection = if if_empty && (queue.ready > 0 || has_dead) {
-            "not empty"
-        } else if if_unused && !queue.consumers.is_empty() {
-            "in use"
-        } else {
-            let counts = self.counts(id);
-            self.remove_queue(id);
-            return Ok(counts);
-        };
-        Err(ReplyCode::PreconditionFailed
-            .because(format!("{} {objection}", Resource::queue(&stored.vhost, name))))
+        if if_empty && (queue.ready > 0 || has_dead) {
+            return Err(object("not empty"));
+        }
+        if if_unused && !queue.consumers.is_empty() {
+            return Err(object("in use"));
+        }
+        let (counts, consumers) = (self.counts(id), queue.consumers.clone());
+        self.remove_queue(id);
+        // The reply comes first, as in RabbitMQ: py-amqp throws at a cancel while it waits for one.
+        self.reply(session, 0, Ok(counts));
+        for key in consumers {
+            let channel = self.forget_consumer(key).expect("the queue listed it").channel;
+            self.send_in_order(
+                key.session,
+                0,
+                Event::Cancelled { channel, consumer: key.consumer },
+            );
+        }
+        Ok(())
     }
 
+    /// Its consumers, if it has any, are for the caller to cancel.
     pub(super) fn remove_queue(&mut self, id: QueueId) {
         let Some(stored) = self.ledger().queues.get(&id) else { return };
         let (vhost, name) = (stored.vhost.clone(), stored.name.clone());
@@ -410,14 +427,6 @@ impl Dispatcher {
         }
         for getter in queue.getters {
             self.reply(getter.origin.session, 0, Ok(Reply::Empty));
-        }
-        for key in queue.consumers {
-            let channel = self.forget_consumer(key).expect("the queue lists it").channel;
-            self.send_in_order(
-                key.session,
-                0,
-                Event::Cancelled { channel, consumer: key.consumer },
-            );
         }
     }
 }

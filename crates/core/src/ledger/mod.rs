@@ -2,6 +2,7 @@
 //! parses anything of a client's, so every replica and every replay reaches the same state.
 
 mod index;
+mod mend;
 mod queue;
 mod record;
 mod topology;
@@ -31,6 +32,7 @@ pub struct Ledger {
     pub(crate) time: Millis,
     pub(crate) next_queue: QueueId,
     pub(crate) users: BTreeMap<Name, User>,
+    has_had_user: bool,
     pub(crate) vhosts: BTreeMap<Name, Arc<Vhost>>,
     pub(crate) queues: IdMap<QueueId, Queue>,
     #[serde(skip)]
@@ -47,6 +49,11 @@ pub struct Churn {
 }
 
 impl Ledger {
+    /// Whether it has yet to get its first user and vhost.
+    pub fn is_new(&self) -> bool {
+        !self.has_had_user
+    }
+
     pub fn batch(&self) -> BatchNo {
         self.batch
     }
@@ -71,6 +78,10 @@ impl Ledger {
         self.queues.iter().map(|(id, queue)| (*id, queue))
     }
 
+    pub fn queue(&self, id: QueueId) -> Option<&Queue> {
+        self.queues.get(&id)
+    }
+
     pub fn lane(&self, id: LaneId) -> Option<&Lane> {
         self.queues.get(&id.queue)?.lane(id.rank)
     }
@@ -86,7 +97,7 @@ impl Ledger {
         self.queues.values_mut().flat_map(|queue| &mut queue.lanes)
     }
 
-    pub(crate) fn lane_mut(&mut self, id: LaneId) -> Option<&mut Lane> {
+    pub fn lane_mut(&mut self, id: LaneId) -> Option<&mut Lane> {
         self.queues.get_mut(&id.queue)?.lane_mut(id.rank)
     }
 
@@ -111,7 +122,10 @@ impl Ledger {
 
     pub(crate) fn apply(&mut self, record: Record) {
         match record {
-            Record::AddUser { name, user } => drop(self.users.insert(name, user)),
+            Record::AddUser { name, user } => {
+                self.users.insert(name, user);
+                self.has_had_user = true;
+            }
             Record::AddVhost { name } => drop(self.vhosts.entry(name).or_default()),
             Record::DeclareExchange { vhost, name, spec } => {
                 self.in_vhost(&vhost, |vhost| vhost.exchanges.insert(name, spec));
@@ -163,10 +177,8 @@ impl Ledger {
         }
     }
 
-    fn in_vhost<T>(&mut self, name: &str, change: impl FnOnce(&mut Vhost) -> T) {
-        if let Some(vhost) = self.vhosts.get_mut(name) {
-            change(Arc::make_mut(vhost));
-        }
+    fn in_vhost<T>(&mut self, name: &Name, change: impl FnOnce(&mut Vhost) -> T) {
+        change(Arc::make_mut(self.vhosts.entry(name.clone()).or_default()));
     }
 
     fn in_lane(&mut self, id: LaneId, change: impl FnOnce(&mut Lane)) {

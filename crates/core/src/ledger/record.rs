@@ -120,6 +120,14 @@ pub struct Batch {
 pub struct UnreadableBatch(BatchNo);
 
 impl Batch {
+    /// The messages that it adds, from which a lost index can be made again.
+    pub fn appends(&self) -> impl Iterator<Item = (LaneId, Extent)> {
+        self.decode_records().filter_map(|record| match record {
+            Ok(Record::Append { lane, extent }) => Some((lane, extent)),
+            _ => None,
+        })
+    }
+
     pub(super) fn decode_records(&self) -> impl Iterator<Item = Result<Record, UnreadableBatch>> {
         let mut rest = &self.records[..];
         iter::from_fn(move || {

@@ -7,7 +7,7 @@ use warren_wire::TableBuf;
 
 use crate::Name;
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {
     /// A salt and a digest. The core only keeps it.
     pub password_hash: Vec<u8>,

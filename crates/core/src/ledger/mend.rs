@@ -1,0 +1,73 @@
+//! Changes that only salvage and backup make, to a ledger that no dispatcher is running on.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::{Batch, Destination, Ledger, Queue, QueueSpec, Record, UnreadableBatch};
+use crate::{LaneId, QueueId, Seq};
+
+impl Ledger {
+    /// Applies a batch although some before it are lost. Messages for a queue whose declaration
+    /// went with them get a queue named `salvaged-N` in vhost `/`.
+    pub fn apply_past_gap(&mut self, batch: &Batch) -> Result<(), UnreadableBatch> {
+        for record in batch.decode_records() {
+            let record = record?;
+            if let Record::Append { lane: LaneId { queue: id, .. }, .. } = record {
+                let spec = QueueSpec { durable: true, ..QueueSpec::default() };
+                self.queues.entry(id).or_insert_with(|| {
+                    Queue::new("/".into(), format!("salvaged-{}", id.0).into(), spec)
+                });
+                self.next_queue = self.next_queue.max(QueueId(id.0 + 1));
+            }
+            self.apply(record);
+        }
+        self.end_batch(batch);
+        Ok(())
+    }
+
+    /// Makes the ledger consistent again after batches were lost.
+    pub fn mend(&mut self) {
+        let mut queues: Vec<_> = self.queues.iter_mut().collect();
+        queues.sort_unstable_by_key(|(id, _)| std::cmp::Reverse(**id));
+        let mut names = BTreeSet::new();
+        for (id, queue) in queues {
+            // The deletion of an older queue of this name was lost.
+            if !names.insert((queue.vhost.clone(), queue.name.clone())) {
+                queue.name = format!("salvaged-{}", id.0).into();
+            }
+            self.vhosts.entry(queue.vhost.clone()).or_default();
+            // So may have been the word that these were delivered.
+            queue.lanes.iter_mut().for_each(|lane| lane.mark = lane.next);
+        }
+        for (name, vhost) in &mut self.vhosts {
+            let vhost = Arc::make_mut(vhost);
+            vhost.bindings.retain(|binding| {
+                let has_destination = match &binding.destination {
+                    Destination::Queue(queue) => names.contains(&(name.clone(), queue.clone())),
+                    Destination::Exchange(exchange) => vhost.exchanges.contains_key(exchange),
+                };
+                has_destination && vhost.exchanges.contains_key(&binding.source)
+            });
+        }
+    }
+
+    /// Forgets messages whose bytes are gone. Follow it with [`Self::set_body_bytes`].
+    pub fn write_off(&mut self, lane: LaneId, seqs: Range<Seq>) {
+        self.apply(Record::Remove { lane, seqs, body_bytes: 0 });
+    }
+
+    /// `body_bytes` is over all the queue's messages but the parked.
+    pub fn set_body_bytes(&mut self, id: QueueId, body_bytes: u64) {
+        if let Some(queue) = self.queues.get_mut(&id) {
+            queue.body_bytes = body_bytes;
+        }
+    }
+
+    /// Empties the queues that a restart would delete.
+    pub fn empty_transient_queues(&mut self) {
+        for queue in self.queues.values_mut().filter(|queue| !queue.spec.durable) {
+            (queue.lanes, queue.body_bytes) = (Vec::new(), 0);
+        }
+    }
+}
