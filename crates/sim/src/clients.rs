@@ -1,0 +1,308 @@
+//! A client that does random things, and tells the model what it sees.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use bytes::BytesMut;
+use fastrand::Rng;
+use warren_core::{
+    Binding, Call, Command, Consume, ConsumerId, Delivery, Destination, Event, Message, Outcome,
+    Publish, QueueSpec, Reply, Run, Settle, Transaction,
+};
+use warren_wire::{Properties, TableBuf, Value};
+
+use crate::model::{MessageId, Model, Queue, body};
+use crate::node::SEGMENT_LEN;
+
+const CHANNEL: u16 = 1;
+
+/// A blocked client keeps no more than this waiting.
+const MOST_UNCREDITED: u64 = 4 * SEGMENT_LEN;
+
+/// What the answer to a call means.
+enum Awaited {
+    Nothing,
+    Get(Queue),
+    Purge(Vec<MessageId>),
+    Commit { published: Vec<MessageId>, acked: Vec<(Queue, MessageId)> },
+}
+
+struct Held {
+    queue: Queue,
+    id: MessageId,
+    settle: Settle,
+}
+
+pub struct Client {
+    session: u64,
+    commands: Vec<Command>,
+    awaited: VecDeque<Awaited>,
+    unconfirmed: VecDeque<(Queue, MessageId)>,
+    uncredited: u64,
+    consumers: BTreeMap<ConsumerId, Queue>,
+    active: Vec<ConsumerId>,
+    held: Vec<Held>,
+    pub received: u64,
+    pub was_blocked: bool,
+}
+
+impl Client {
+    /// Declares everything, as programs do whenever they connect.
+    pub fn connect(session: u64) -> Self {
+        let mut client = Self {
+            session,
+            commands: Vec::new(),
+            awaited: VecDeque::new(),
+            unconfirmed: VecDeque::new(),
+            uncredited: 0,
+            consumers: BTreeMap::new(),
+            active: Vec::new(),
+            held: Vec::new(),
+            received: 0,
+            was_blocked: false,
+        };
+        client.call(Call::Connect { vhost: "/".into() }, Awaited::Nothing);
+        client.call(Call::OpenChannel, Awaited::Nothing);
+        for queue in Queue::ALL {
+            let arguments = match queue {
+                Queue::Prioritised => TableBuf::from_iter([("x-max-priority", Value::U8(3))]),
+                Queue::Deadly => TableBuf::from_iter([
+                    ("x-dead-letter-exchange", Value::text("")),
+                    ("x-dead-letter-routing-key", Value::text("Dead")),
+                    ("x-delivery-limit", Value::U8(2)),
+                ]),
+                _ => TableBuf::default(),
+            };
+            let spec = QueueSpec { durable: true, arguments, ..QueueSpec::default() };
+            client.call(
+                Call::DeclareQueue { name: queue.name().into(), spec, server_named: false },
+                Awaited::Nothing,
+            );
+        }
+        for queue in [Queue::Left, Queue::Right] {
+            let destination = Destination::Queue(queue.name().into());
+            let binding = Binding {
+                destination,
+                source: "amq.fanout".into(),
+                key: "".into(),
+                arguments: TableBuf::default(),
+            };
+            client.call(Call::Bind(binding), Awaited::Nothing);
+        }
+        client
+    }
+
+    pub fn take_commands(&mut self) -> Vec<Command> {
+        self.uncredited += self.commands.iter().map(Command::cost).sum::<u64>();
+        std::mem::take(&mut self.commands)
+    }
+
+    fn call(&mut self, call: Call, awaited: Awaited) {
+        self.commands.push(Command::Call(CHANNEL, call.into()));
+        self.awaited.push_back(awaited);
+    }
+
+    /// `appetite` is how likely, of 100, the client is to publish rather than to consume.
+    pub fn act(&mut self, rng: &mut Rng, model: &mut Model, appetite: u32) {
+        if matches!(self.awaited.back(), Some(Awaited::Get(_))) {
+            return;
+        }
+        let consumed = rng.choice(Queue::CONSUMED).expect("there are queues");
+        match (rng.u32(..100) < appetite && self.uncredited < MOST_UNCREDITED, rng.u32(..100)) {
+            (true, 0..8) => self.commit(rng, model),
+            (true, 8..10) if self.uncredited == 0 => {
+                self.call(
+                    Call::PurgeQueue { name: Queue::Purged.name().into() },
+                    Awaited::Purge(model.purge(Queue::Purged)),
+                );
+            }
+            (true, _) => {
+                let queues =
+                    [Queue::Plain, Queue::Prioritised, Queue::Deadly, Queue::Left, Queue::Purged];
+                let (queue, confirm) =
+                    (rng.choice(queues).expect("there are queues"), rng.u32(..4) > 0);
+                let (publish, ids) = self.draft(rng, model, queue, confirm);
+                self.unconfirmed.extend(ids.into_iter().filter(|_| confirm).map(|id| (queue, id)));
+                self.commands.push(Command::Publish(publish));
+            }
+            (false, 0..8) => {
+                self.consume(consumed, rng.choice([0, 1, 5, 40]).expect("there are choices"))
+            }
+            (false, 8..16) => {
+                if let Some(consumer) = self.active.pop() {
+                    self.call(Call::Cancel { consumer }, Awaited::Nothing);
+                }
+            }
+            (false, 16..24) => self.call(
+                Call::Get { queue: consumed.name().into(), no_ack: false },
+                Awaited::Get(consumed),
+            ),
+            (false, _) => {
+                (0..rng.usize(..=self.held.len())).for_each(|_| self.settle_one(rng, model))
+            }
+        }
+    }
+
+    fn draft(
+        &self,
+        rng: &mut Rng,
+        model: &mut Model,
+        queue: Queue,
+        confirm: bool,
+    ) -> (Publish, Vec<MessageId>) {
+        let priority = if queue == Queue::Prioritised { rng.u8(..4) } else { 0 };
+        let (exchange, key, properties) = (
+            if queue == Queue::Left { "amq.fanout" } else { "" },
+            queue.name(),
+            Properties::default().encode(),
+        );
+        let (count, most_len) = match rng.u32(..100) {
+            0 => (1, 2 * SEGMENT_LEN as usize),
+            1..50 => (1, 600),
+            _ => (rng.u32(1..12), 300),
+        };
+        let (mut data, mut body_bytes) = (BytesMut::new(), 0);
+        let put = |_| {
+            let len = rng.usize(8..most_len);
+            let id = model.publish(queue, self.session, priority, len);
+            let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
+            Message {
+                exchange,
+                routing_key,
+                properties: &properties,
+                notes: &[],
+                body: &body(id, len),
+            }
+            .put(&mut data);
+            body_bytes += len as u32;
+            id
+        };
+        let ids = (0..count).map(put).collect();
+        let ttl = (queue == Queue::Deadly && rng.bool()).then(|| rng.u64(..3000));
+        let run = Run { data: data.freeze(), count, body_bytes };
+        (
+            Publish {
+                channel: CHANNEL,
+                run,
+                priority: Some(priority),
+                ttl,
+                mandatory: true,
+                confirm,
+            },
+            ids,
+        )
+    }
+
+    fn commit(&mut self, rng: &mut Rng, model: &mut Model) {
+        let (publishes, ids): (_, Vec<_>) =
+            (0..rng.u32(1..4)).map(|_| self.draft(rng, model, Queue::Atomic, false)).unzip();
+        let published = ids.concat();
+        model.bind_together(Queue::Atomic, &published);
+        let held: Vec<_> = self.held.drain(..self.held.len().min(3)).collect();
+        // The commit may wait for room, and be dropped with its session, so these may yet come back.
+        held.iter().for_each(|held| model.may_be_acked(held.queue, held.id));
+        let acked = held.iter().map(|held| (held.queue, held.id)).collect();
+        let settles = held.into_iter().map(|held| held.settle).collect();
+        self.call(
+            Call::Commit(Transaction { publishes, settles }),
+            Awaited::Commit { published, acked },
+        );
+    }
+
+    pub fn consume(&mut self, queue: Queue, prefetch: u16) {
+        let consumer = ConsumerId(self.consumers.len() as u64);
+        self.consumers.insert(consumer, queue);
+        self.active.push(consumer);
+        self.call(Call::ConsumerLimit { prefetch, running: false }, Awaited::Nothing);
+        let consume = Consume {
+            queue: queue.name().into(),
+            consumer,
+            no_ack: false,
+            exclusive: false,
+            arguments: TableBuf::default(),
+        };
+        self.call(Call::Consume(consume), Awaited::Nothing);
+    }
+
+    fn settle_one(&mut self, rng: &mut Rng, model: &mut Model) {
+        let Held { queue, id, settle } =
+            self.held.remove(if rng.u32(..4) == 0 { rng.usize(..self.held.len()) } else { 0 });
+        let outcome = match rng.u32(..10) {
+            0 => Outcome::Requeue,
+            1..4 if queue == Queue::Deadly => Outcome::Reject,
+            _ => Outcome::Ack,
+        };
+        if outcome == Outcome::Ack {
+            model.ack(queue, id)
+        } else {
+            model.release(queue, id)
+        }
+        self.commands.push(Command::Settle(Settle { outcome, ..settle }));
+    }
+
+    pub fn ack_all(&mut self, model: &mut Model) {
+        for Held { queue, id, settle } in self.held.drain(..) {
+            model.ack(queue, id);
+            self.commands.push(Command::Settle(settle));
+        }
+    }
+
+    pub fn disconnect(self, model: &mut Model) {
+        self.held.into_iter().for_each(|held| model.release(held.queue, held.id));
+    }
+
+    pub fn take_event(&mut self, event: Event, model: &mut Model) {
+        match event {
+            Event::Deliver { consumer, delivery, .. } => {
+                self.receive(self.consumers[&consumer], Some(consumer), delivery, model)
+            }
+            Event::Confirm { count, stored: true, .. } => {
+                self.unconfirmed
+                    .drain(..count as usize)
+                    .for_each(|(queue, id)| model.confirm(queue, id));
+            }
+            Event::Reply(Ok(reply)) => {
+                match (self.awaited.pop_front().expect("a reply answers a call"), reply) {
+                    (Awaited::Get(queue), Reply::Got { delivery, .. }) => {
+                        self.receive(queue, None, delivery, model)
+                    }
+                    (Awaited::Purge(ids), _) => {
+                        ids.into_iter().for_each(|id| model.removed_for_good(Queue::Purged, id))
+                    }
+                    (Awaited::Commit { published, acked }, _) => {
+                        published.into_iter().for_each(|id| model.confirm(Queue::Atomic, id));
+                        acked.into_iter().for_each(|(queue, id)| model.removed_for_good(queue, id));
+                    }
+                    (Awaited::Nothing | Awaited::Get(_), _) => {}
+                }
+            }
+            Event::Credit(cost) => self.uncredited -= cost,
+            Event::Blocked(_) => self.was_blocked = true,
+            Event::Unblocked | Event::Closed(_) => {}
+            other => panic!("nothing that a client does calls for {other:?}"),
+        }
+    }
+
+    fn receive(
+        &mut self,
+        queue: Queue,
+        consumer: Option<ConsumerId>,
+        delivery: Delivery,
+        model: &mut Model,
+    ) {
+        for (seq, message) in (delivery.first..).zip(delivery.run.messages()) {
+            let id = model.deliver(queue, seq, message.body, delivery.redelivered);
+            let (lane, body_bytes) = (delivery.lane, message.body.len() as u64);
+            let settle = Settle {
+                channel: CHANNEL,
+                consumer,
+                lane,
+                seqs: seq..seq + 1,
+                body_bytes,
+                outcome: Outcome::Ack,
+            };
+            self.held.push(Held { queue, id, settle });
+            self.received += 1;
+        }
+        self.commands.push(Command::Drained(delivery.cost()));
+    }
+}

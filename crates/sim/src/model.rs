@@ -1,0 +1,203 @@
+//! What the clients have been promised, kept as simply as possible. It knows messages only by the
+//! number in their bodies, and learns only what a client would.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+/// The queues, by what is done with them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Queue {
+    Plain,
+    Prioritised,
+    /// Its messages die, by rejection, expiry or their delivery limit, into `Dead`.
+    Deadly,
+    Dead,
+    /// These two get a copy each of what is published to a fanout exchange.
+    Left,
+    Right,
+    /// Published to only in transactions. It and `Purged` are not consumed until the end.
+    Atomic,
+    Purged,
+}
+
+impl Queue {
+    pub const ALL: [Self; 8] = [
+        Self::Plain,
+        Self::Prioritised,
+        Self::Deadly,
+        Self::Dead,
+        Self::Left,
+        Self::Right,
+        Self::Atomic,
+        Self::Purged,
+    ];
+    pub const CONSUMED: [Self; 6] =
+        [Self::Plain, Self::Prioritised, Self::Deadly, Self::Dead, Self::Left, Self::Right];
+
+    pub fn name(self) -> String {
+        format!("{self:?}")
+    }
+
+    /// Where a message that is published for this queue ends up.
+    fn with_siblings(self) -> Vec<Self> {
+        if self == Self::Left { vec![Self::Left, Self::Right] } else { vec![self] }
+    }
+}
+
+pub type MessageId = u64;
+
+/// A body that can be checked with nothing but its own first bytes.
+pub fn body(id: MessageId, len: usize) -> Vec<u8> {
+    let mut body = vec![0; len.max(8)];
+    fastrand::Rng::with_seed(id).fill(&mut body);
+    body[..8].copy_from_slice(&id.to_le_bytes());
+    body
+}
+
+/// One message in one queue.
+#[derive(Debug, Default)]
+struct Stored {
+    /// It must be delivered, unless it is `settled`.
+    confirmed: bool,
+    /// Its owner has asked for it to go.
+    settled: bool,
+    /// It must not be delivered: for now, or even after a crash.
+    gone: bool,
+    gone_for_good: bool,
+    leased: bool,
+    /// Its number in the queue, once it has been delivered.
+    delivered_as: Option<u64>,
+}
+
+struct Published {
+    len: usize,
+    /// Messages of one session and priority keep their order.
+    stream: (u64, u8),
+}
+
+#[derive(Default)]
+pub struct Model {
+    published: Vec<Published>,
+    copies: BTreeMap<(Queue, MessageId), Stored>,
+    /// Messages that are stored together or not at all.
+    together: Vec<Vec<(Queue, MessageId)>>,
+}
+
+impl Model {
+    pub fn publish(&mut self, queue: Queue, session: u64, priority: u8, len: usize) -> MessageId {
+        let id = self.published.len() as MessageId;
+        self.published.push(Published { len, stream: (session, priority) });
+        self.copies.extend(
+            queue.with_siblings().into_iter().map(|queue| ((queue, id), Stored::default())),
+        );
+        id
+    }
+
+    pub fn bind_together(&mut self, queue: Queue, ids: &[MessageId]) {
+        self.together.push(ids.iter().map(|id| (queue, *id)).collect());
+    }
+
+    pub fn confirm(&mut self, queue: Queue, id: MessageId) {
+        queue.with_siblings().into_iter().for_each(|queue| self.copy(queue, id).confirmed = true);
+    }
+
+    fn copy(&mut self, queue: Queue, id: MessageId) -> &mut Stored {
+        self.copies
+            .get_mut(&(queue, id))
+            .unwrap_or_else(|| panic!("message {id} was never published to {queue:?}"))
+    }
+
+    pub fn deliver(
+        &mut self,
+        queue: Queue,
+        seq: u64,
+        received: &[u8],
+        redelivered: bool,
+    ) -> MessageId {
+        let id =
+            MessageId::from_le_bytes(*received.first_chunk().expect("a body starts with its id"));
+        let len = self.published.get(id as usize).expect("a delivered message was published").len;
+        assert!(received == body(id, len), "message {id} came out of {queue:?} changed");
+        if queue == Queue::Dead {
+            let origin = self.copy(Queue::Deadly, id);
+            assert!(!origin.leased, "message {id} is leased and dead at once");
+            (origin.settled, origin.gone_for_good) = (true, true);
+            self.copies
+                .entry((queue, id))
+                .or_insert(Stored { confirmed: true, ..Stored::default() });
+        }
+
+        let copy = self.copy(queue, id);
+        assert!(
+            !copy.gone && !copy.gone_for_good,
+            "message {id} came back to {queue:?} after it was removed"
+        );
+        assert!(!copy.leased, "message {id} of {queue:?} has two leases");
+        copy.leased = true;
+        if let Some(before) = copy.delivered_as.replace(seq) {
+            assert!(redelivered, "message {id} of {queue:?} came twice without `redelivered`");
+            assert_eq!(before, seq, "{queue:?} holds message {id} twice");
+        }
+        id
+    }
+
+    /// Ends a lease and leaves the message where it may come again.
+    pub fn release(&mut self, queue: Queue, id: MessageId) {
+        self.copy(queue, id).leased = false;
+    }
+
+    pub fn may_be_acked(&mut self, queue: Queue, id: MessageId) {
+        let copy = self.copy(queue, id);
+        (copy.leased, copy.settled) = (false, true);
+    }
+
+    pub fn ack(&mut self, queue: Queue, id: MessageId) {
+        self.may_be_acked(queue, id);
+        self.copy(queue, id).gone = true;
+    }
+
+    /// The broker has said that an ack or a purge is on disk.
+    pub fn removed_for_good(&mut self, queue: Queue, id: MessageId) {
+        self.copy(queue, id).gone_for_good = true;
+    }
+
+    /// Returns the messages that must be gone once the purge is answered.
+    pub fn purge(&mut self, queue: Queue) -> Vec<MessageId> {
+        let copies = self.copies.range_mut((queue, 0)..=(queue, MessageId::MAX));
+        let confirmed = copies.filter_map(|((_, id), copy)| {
+            copy.settled = true;
+            copy.confirmed.then_some(*id)
+        });
+        confirmed.collect()
+    }
+
+    /// Leases end, and acks that nobody was told are on disk may be undone.
+    pub fn crash(&mut self) {
+        self.copies.values_mut().for_each(|copy| (copy.leased, copy.gone) = (false, false));
+    }
+
+    /// For when every queue has been drained.
+    pub fn check_end(&self) {
+        let mut by_place = BTreeMap::new();
+        for ((queue, id), copy) in &self.copies {
+            assert!(
+                copy.settled || !copy.confirmed,
+                "confirmed message {id} of {queue:?} was lost"
+            );
+            if let Some(seq) = copy.delivered_as.filter(|_| *queue != Queue::Dead) {
+                by_place.insert((*queue, self.published[*id as usize].stream, *id), seq);
+            }
+        }
+        let places: Vec<_> = by_place.into_iter().collect();
+        for pair in places.windows(2) {
+            let (((queue, stream, id), seq), ((next_queue, next_stream, next_id), next_seq)) =
+                (pair[0], pair[1]);
+            let is_in_order = (queue, stream) != (next_queue, next_stream) || seq < next_seq;
+            assert!(is_in_order, "{queue:?} put message {next_id} before {id}");
+        }
+        for group in &self.together {
+            let fates: BTreeSet<_> =
+                group.iter().map(|key| self.copies[key].delivered_as.is_some()).collect();
+            assert!(fates.len() <= 1, "only some of {group:?} were stored");
+        }
+    }
+}
