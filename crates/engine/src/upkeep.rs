@@ -1,16 +1,17 @@
-//! The store's slow work, run on the blocking pool: reads, checkpoints, tidying and watermarks.
+//! The store's slow work, run on other threads: reads, checkpoints, tidying and watermarks.
 
 use std::sync::Arc;
+use std::thread;
 
 use tokio::sync::{mpsc, oneshot};
 use tracing::{debug, info, warn};
 use warren_core::{Alarm, Dispatcher, FileId, LaneId, Ledger, Loaded, Millis, Room};
 use warren_store::{Store, StoreError, Tail, Written};
 
-use crate::Backup;
 use crate::driver::Input;
 use crate::memory::MemoryGauge;
 use crate::raft::{Applied, Committed, Consensus};
+use crate::{Backup, EngineError};
 
 /// How often free disk and memory are measured.
 const MEASURE_EVERY: Millis = 500;
@@ -193,12 +194,21 @@ impl Upkeep {
     fn write_checkpoint_if_ready(&mut self, consensus: &Consensus) {
         if let Some(checkpoint) = self.tail.take_ready(|| consensus.encode_state()) {
             let applied = consensus.applied().clone();
-            self.spawn(move |store| Done::Checkpoint(applied, store.write_checkpoint(checkpoint)));
+            let job = self
+                .job(move |store| Done::Checkpoint(applied, store.write_checkpoint(checkpoint)));
+            // Not on the pool, each of whose threads would keep a checkpoint's worth of freed memory.
+            if let Err(error) = thread::Builder::new().name("checkpoint".into()).spawn(job) {
+                self.inbox.send(Input::Fatal(EngineError::Thread(error).into())).ok();
+            }
         }
     }
 
     fn spawn(&self, work: impl FnOnce(&Store) -> Done + Send + 'static) {
+        tokio::task::spawn_blocking(self.job(work));
+    }
+
+    fn job<W: FnOnce(&Store) -> Done>(&self, work: W) -> impl FnOnce() + use<W> {
         let (store, inbox) = (self.store.clone(), self.inbox.clone());
-        tokio::task::spawn_blocking(move || inbox.send(Input::Done(work(&store).into())).ok());
+        move || drop(inbox.send(Input::Done(work(&store).into())))
     }
 }

@@ -11,12 +11,15 @@ use crate::{Entry, Placed, Result, Store, StoreError};
 
 /// Reading past a gap of this size costs about as much as another read.
 const SMALL_GAP: u64 = 4 << 10;
-const LONGEST_STRETCH: u64 = 1 << 20;
+const LONGEST_STRETCH: u64 = 256 << 10;
 
 /// A [`Load`] that knows its files, and keeps them from being deleted.
 pub struct Read {
     pub lane: LaneId,
     pub(crate) target: Target,
+    /// Allocated by the thread that will free it: allocators keep a pool for each thread, and a
+    /// cache's worth of buffers would stay in every reader's.
+    pub(crate) buffer: Vec<u8>,
     pub(crate) _pin: Arc<()>,
 }
 
@@ -58,7 +61,7 @@ impl Store {
                 )
             }
         };
-        let data = read_extents(&self.files.open(&name_of(file))?, &mut extents)?;
+        let data = read_extents(&self.files.open(&name_of(file))?, &mut extents, read.buffer)?;
         Ok(Loaded { extents, data: data.into_boxed_slice().into() })
     }
 }
@@ -90,7 +93,7 @@ pub(crate) fn for_each_live_run<E: From<StoreError>>(
     while !rest.is_empty() {
         let mut some = Load::take_up_to(LONGEST_STRETCH, rest.iter().copied());
         rest = &rest[some.len()..];
-        let data = Bytes::from(read_extents(file, &mut some)?);
+        let data = Bytes::from(read_extents(file, &mut some, Vec::new())?);
         for extent in some {
             let data = data.slice(extent.at as usize..extent.end() as usize);
             let whole = Run { data, count: extent.count, body_bytes: extent.body_bytes };
@@ -114,9 +117,19 @@ pub(crate) fn are_close(earlier: &Extent, later: &Extent) -> bool {
     (earlier.end()..=earlier.end() + SMALL_GAP).contains(&later.at)
 }
 
-/// Returns the extents' data end to end, and changes each `at` to its offset there.
-pub(crate) fn read_extents(file: &Handle, mut extents: &mut [Extent]) -> Result<Vec<u8>> {
-    let mut data = Vec::with_capacity(extents.iter().map(|extent| extent.len as usize).sum());
+/// Returns the extents' data end to end in `data`, which starts empty, and changes each `at` to its offset there.
+pub(crate) fn read_extents(
+    file: &Handle,
+    mut extents: &mut [Extent],
+    mut data: Vec<u8>,
+) -> Result<Vec<u8>> {
+    let gaps: u64 = extents
+        .windows(2)
+        .filter(|pair| are_close(&pair[0], &pair[1]))
+        .map(|pair| pair[1].at - pair[0].end())
+        .sum();
+    let total: u64 = extents.iter().map(|extent| u64::from(extent.len)).sum();
+    data.reserve_exact((total + gaps.min(LONGEST_STRETCH)) as usize);
     while let Some(start) = extents.first().map(|first| first.at) {
         let goes_on = |pair: &&[Extent]| {
             are_close(&pair[0], &pair[1]) && pair[1].end() - start <= LONGEST_STRETCH

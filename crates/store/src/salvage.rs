@@ -294,7 +294,7 @@ impl Survey<'_> {
         for extent in extents {
             // A dead extent is read too: the broker would read it along with its neighbours.
             let checked = match live.count_within(extent.seqs()) {
-                0 => read_extents(&file, &mut [extent]).map(drop),
+                0 => read_extents(&file, &mut [extent], Vec::new()).map(drop),
                 _ => for_each_live_run(&file, vec![extent], live, |run, _| {
                     on_live(run);
                     Ok(())

@@ -98,7 +98,12 @@ impl Tail {
                 Target::Extents { file, extents }
             }
         };
-        Read { lane: load.lane, target, _pin: self.pin.clone() }
+        Read {
+            lane: load.lane,
+            target,
+            buffer: Vec::with_capacity(load.len as usize),
+            _pin: self.pin.clone(),
+        }
     }
 
     /// A view of the dispatcher's ledger, whose batches must all be sealed and committed.
@@ -113,7 +118,7 @@ impl Tail {
     /// replay, or in entries or extents to remember. A large manifest is written less often.
     fn fullness(&self, ledger: &Ledger) -> u64 {
         let most_bytes = (4 * self.segment_len).max(16 * self.manifest_len);
-        let most_items = (self.segment_len / 256).max(self.manifest_len / 16);
+        let most_items = (self.segment_len / 512).max(self.manifest_len / 16);
         let items = self.entries.max(ledger.churn().extents.max(0) as u64);
         (self.len / most_bytes).max(items / most_items)
     }
@@ -137,7 +142,7 @@ impl Tail {
 
     /// Whether checkpoints have fallen so far behind that publishers must wait for one.
     pub fn is_overdue(&self, ledger: &Ledger) -> bool {
-        self.fullness(ledger) >= 3
+        self.fullness(ledger) >= 2
     }
 
     pub fn is_idle(&self) -> bool {

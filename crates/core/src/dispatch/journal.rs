@@ -6,7 +6,7 @@ use std::mem;
 use bytes::{Bytes, BytesMut};
 
 use crate::ledger::Record;
-use crate::{Address, Batch, BatchNo, Churn, Extent, Ledger, Millis};
+use crate::{Address, Batch, BatchNo, Churn, Extent, LaneId, Ledger, Millis};
 
 /// A batch is sealed between commands once it is this long.
 const FULL_BATCH: u64 = 1 << 20;
@@ -202,26 +202,22 @@ impl Journal {
     }
 
     pub fn adopt(&mut self, checkpoint: Ledger) {
-        /// Enough that a consumer which keeps up does not notice a checkpoint.
-        const KEPT_FOR_EACH_LANE: usize = 1024;
         let hot_start = self.hot_start();
-        for (id, queue) in checkpoint.queues {
-            for indexed in queue.lanes {
-                let Some(lane) =
-                    self.ledger.lane_mut(crate::LaneId { queue: id, rank: indexed.rank })
-                else {
+        for (queue, indexed) in checkpoint.queues {
+            for indexed in indexed.lanes {
+                let Some(lane) = self.ledger.lane_mut(LaneId { queue, rank: indexed.rank }) else {
                     continue;
                 };
                 lane.index.spans = indexed.index.spans;
-                let mut kept = 0;
-                lane.index.recent.retain(|extent| {
-                    let is_worth_keeping = extent.at >= hot_start
-                        && kept < KEPT_FOR_EACH_LANE
-                        && lane.live.count_within(extent.seqs()) > 0;
-                    kept += usize::from(is_worth_keeping);
-                    is_worth_keeping || extent.first >= indexed.next
+                // Consumers that keep up go on reading from memory, and do not notice.
+                let keeps_up = lane.index.recent.front().is_some_and(|extent| {
+                    extent.at >= hot_start
+                        && lane.live.first().is_some_and(|head| head >= extent.first)
                 });
-                lane.index.recent.shrink_to_fit();
+                if !keeps_up {
+                    lane.index.recent.retain(|extent| extent.first >= indexed.next);
+                    lane.index.recent.shrink_to_fit();
+                }
             }
         }
     }
