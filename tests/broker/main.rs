@@ -1,0 +1,22 @@
+//! Warren as its users meet it: a real `warren serve` process, and a real client over a socket.
+//!
+//! What Warren has in common with RabbitMQ is checked against both, in `interop/`. These tests are
+//! for Warren's own promises, and for whatever needs control of the process.
+
+mod support;
+
+mod access;
+mod alarms;
+mod bad_input;
+mod commands;
+mod consumers;
+mod crashes;
+mod declaring;
+mod expiry;
+mod flow_control;
+mod health;
+mod parking;
+mod restarts;
+mod routing;
+mod settings;
+mod transactions;
