@@ -1,16 +1,12 @@
 //! `warren publish` and `warren bench`.
 
-use crate::support::{Broker, Finished, arguments, finish, string, warren};
-
-async fn run(broker: &Broker, words: &[&str], input: &str) -> Finished {
-    finish(warren(broker.folder()).env("WARREN_URL", broker.url()).args(words), input).await
-}
+use crate::support::{Broker, arguments, string};
 
 #[tokio::test]
 async fn publish_makes_a_queue_whose_message_survives_a_crash() {
     let mut broker = Broker::start().await;
 
-    let publish = run(&broker, &["publish", "emails", "welcome"], "").await;
+    let publish = broker.run(&["publish", "emails", "welcome"], "").await;
 
     publish.assert_succeeded();
     assert_eq!(publish.stdout + &publish.stderr, "");
@@ -24,7 +20,7 @@ async fn publish_sends_each_line_to_an_existing_queue_as_it_is() {
     let client = broker.client().await;
     client.declare_with("emails", arguments([("x-queue-type", string("quorum"))])).await;
 
-    run(&broker, &["publish", "emails"], "\u{feff}one\r\n\ntwo\nthree").await.assert_succeeded();
+    broker.run(&["publish", "emails"], "\u{feff}one\r\n\ntwo\nthree").await.assert_succeeded();
 
     assert_eq!(client.drain("emails").await, ["one", "two", "three"]);
 }
@@ -35,7 +31,7 @@ async fn publish_names_the_line_that_a_full_queue_refused() {
     let limit = [("x-max-length", 2.into()), ("x-overflow", string("reject-publish"))];
     broker.client().await.declare_with("emails", arguments(limit)).await;
 
-    let publish = run(&broker, &["publish", "emails"], "one\ntwo\nthree\n").await;
+    let publish = broker.run(&["publish", "emails"], "one\ntwo\nthree\n").await;
 
     publish.assert_failed_saying(&["line 3", "emails"]);
 }
@@ -45,7 +41,7 @@ async fn publish_with_a_wrong_password_fails_without_showing_it() {
     let broker = Broker::start().await;
     let url = broker.url_for("guest:hunter2", "%2f");
 
-    let publish = run(&broker, &["publish", "--url", &url, "emails", "welcome"], "").await;
+    let publish = broker.run(&["publish", "--url", &url, "emails", "welcome"], "").await;
 
     publish.assert_failed_saying(&["ACCESS_REFUSED"]);
     assert!(!publish.stderr.contains("hunter2"));
@@ -59,7 +55,7 @@ async fn bench_reports_on_its_workloads_with_or_without_connection_threads() {
         let broker = Broker::start_with(&["--connection-threads", threads]).await;
         let words = [&["bench", "--json", "--count", "640"], &workloads[..]].concat();
 
-        let bench = run(&broker, &words, "").await;
+        let bench = broker.run(&words, "").await;
 
         bench.assert_succeeded();
         assert_eq!(bench.stdout.lines().count(), workloads.len());

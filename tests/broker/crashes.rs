@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use lapin::message::Delivery;
 use parking_lot::Mutex;
 
-use crate::support::{Broker, Client, Consumer, eventually, in_time, text};
+use crate::support::{Broker, Client, Consumer, dead_letter_to, eventually, in_time, text};
 
 const CRASHES: u32 = 6;
 const PUBLISHERS: u32 = 3;
@@ -120,4 +120,41 @@ async fn crashes_lose_nothing_confirmed_keep_order_and_flag_every_repeat() {
 #[tokio::test]
 async fn the_same_holds_with_connections_on_threads_of_their_own() {
     crash_again_and_again(&["--connection-threads", "2"]).await;
+}
+
+#[tokio::test]
+async fn dead_lettering_through_crashes_neither_loses_nor_doubles() {
+    const JOBS: u32 = 12_000;
+    let mut broker = Broker::start().await;
+    let client = broker.client().await;
+    client.declare("dead").await;
+    client.declare_with("jobs", dead_letter_to("dead", [])).await;
+    let bodies: Vec<_> = (0..JOBS).map(|number| format!("{number:05}")).collect();
+    broker.run(&["publish", "jobs"], &bodies.join("\n")).await.assert_succeeded();
+
+    for life in 1..=CRASHES {
+        let (worker, watcher) = (broker.client().await, broker.client().await);
+        worker.prefetch(100).await;
+        let mut jobs = worker.consume("jobs").await;
+        let reject_all = async {
+            while let Some(job) = jobs.try_next().await {
+                in_time(job.reject(<_>::default())).await.ok();
+            }
+        };
+        let crash_midway = async {
+            let goal = JOBS * life / CRASHES;
+            eventually("dead letters", async || {
+                (watcher.ready("dead").await >= goal).then_some(())
+            })
+            .await;
+            broker.kill().await;
+        };
+        tokio::join!(reject_all, crash_midway);
+        broker.start_again(&[]).await;
+    }
+
+    let client = broker.client().await;
+    let mut found = [client.drain("jobs").await, client.drain("dead").await].concat();
+    found.sort();
+    assert!(found == bodies, "{} messages came out of {JOBS}", found.len());
 }

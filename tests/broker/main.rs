@@ -7,10 +7,13 @@ mod support;
 
 mod access;
 mod alarms;
+mod backlog;
+mod backup;
 mod bad_input;
 mod commands;
 mod consumers;
 mod crashes;
+mod damage;
 mod declaring;
 mod expiry;
 mod flow_control;

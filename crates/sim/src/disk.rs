@@ -141,6 +141,10 @@ impl FakeDisk {
         self.0.lock().is_hogged = is_hogged;
     }
 
+    pub fn enlarge(&self) {
+        self.0.lock().capacity *= 2;
+    }
+
     pub fn used(&self) -> u64 {
         self.0.lock().names.values().map(|inode| inode.lock().cached.len() as u64).sum()
     }
@@ -166,6 +170,24 @@ impl FakeDisk {
             contents.write_back(|| state.rng.f64() < chance);
             contents.cached = contents.on_disk.clone();
         }
+    }
+
+    /// Flips a bit of one file, or cuts it short, or removes it. Returns its name.
+    pub fn damage(&self) -> String {
+        let state = &mut *self.0.lock();
+        let files = state.names.iter().filter(|(_, inode)| !inode.lock().cached.is_empty());
+        let (name, inode) = state.rng.choice(files.collect::<Vec<_>>()).expect("there are files");
+        let (name, inode) = (name.clone(), inode.clone());
+        let contents = &mut *inode.lock();
+        let at = state.rng.usize(..contents.cached.len());
+        match state.rng.u32(..6) {
+            0 => drop((state.names.remove(&name), state.synced_names.remove(&name))),
+            1 => contents.cached.truncate(at),
+            _ => contents.cached[at] ^= 1 << state.rng.u32(..8),
+        }
+        contents.unsynced.clear();
+        contents.on_disk = contents.cached.clone();
+        name
     }
 
     fn alive(&self) -> io::Result<MutexGuard<'_, State>> {

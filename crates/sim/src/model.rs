@@ -80,6 +80,8 @@ pub struct Model {
     copies: BTreeMap<(Queue, MessageId), Stored>,
     /// Messages that are stored together or not at all.
     together: Vec<Vec<(Queue, MessageId)>>,
+    /// Once part of the log is lost, a message may have died and yet be alive.
+    forgives_doubles: bool,
 }
 
 impl Model {
@@ -117,6 +119,9 @@ impl Model {
             MessageId::from_le_bytes(*received.first_chunk().expect("a body starts with its id"));
         let len = self.published.get(id as usize).expect("a delivered message was published").len;
         assert!(received == body(id, len), "message {id} came out of {queue:?} changed");
+        if self.forgives_doubles {
+            return id;
+        }
         if queue == Queue::Dead {
             let origin = self.copy(Queue::Deadly, id);
             assert!(!origin.leased, "message {id} is leased and dead at once");
@@ -146,6 +151,7 @@ impl Model {
     }
 
     pub fn may_be_acked(&mut self, queue: Queue, id: MessageId) {
+        self.copies.entry((queue, id)).or_default();
         let copy = self.copy(queue, id);
         (copy.leased, copy.settled) = (false, true);
     }
@@ -173,6 +179,18 @@ impl Model {
     /// Leases end, and acks that nobody was told are on disk may be undone.
     pub fn crash(&mut self) {
         self.copies.values_mut().for_each(|copy| (copy.leased, copy.gone) = (false, false));
+    }
+
+    /// Salvage has said that it lost messages or, with `gap`, records of any kind.
+    pub fn forgive(&mut self, gap: bool) {
+        self.together.clear();
+        for copy in self.copies.values_mut() {
+            copy.confirmed = false;
+            if gap {
+                *copy = Stored::default();
+            }
+        }
+        self.forgives_doubles = gap;
     }
 
     /// For when every queue has been drained.

@@ -87,6 +87,12 @@ impl Node {
         self.log.sync().map(|()| self.synced = self.uncommitted.len())
     }
 
+    pub fn stop(&mut self) -> Result<()> {
+        self.dispatcher.stop();
+        self.flush()?;
+        self.log.close()
+    }
+
     /// Returns whether it committed a batch.
     pub fn commit_next(&mut self) -> bool {
         let may_commit = |batch: &Batch| {

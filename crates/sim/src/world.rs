@@ -18,7 +18,7 @@ const STEPS: u32 = 3000;
 const CLIENTS: usize = 3;
 
 /// The steps that a run counts, so that a test can see that seeds reach them all.
-pub const COUNTED: [&str; 10] = [
+pub const COUNTED: [&str; 11] = [
     "deliveries",
     "reads",
     "checkpoints",
@@ -29,6 +29,7 @@ pub const COUNTED: [&str; 10] = [
     "failed syncs",
     "crashes in recovery",
     "clean stops",
+    "salvages",
 ];
 
 thread_local! {
@@ -123,8 +124,59 @@ impl World {
         }
         self.disk.set_hogged(false);
         self.crash();
-        self.drain().expect("nothing fails any more");
+        match self.rng.bool() {
+            true => self.drain(),
+            false => self.drain_after_damage(),
+        }
+        .expect("nothing fails any more");
         self.stats
+    }
+
+    /// Damage must be harmless, or be named. Salvage must then account for every message.
+    fn drain_after_damage(&mut self) -> Result<()> {
+        self.node.stop()?;
+        let (disk, before) =
+            (Arc::new(self.disk.clone()), live_messages(self.node.dispatcher.ledger()));
+        let damaged = self.disk.damage();
+        let found = warren_store::verify(disk.clone(), false, |_| {})?;
+        assert!(
+            found.damage.keys().all(|path| path.ends_with(&damaged)),
+            "{found:?} after damage to {damaged}"
+        );
+        let accounted = found.messages + found.losses.iter().map(|loss| loss.messages).sum::<u64>();
+        assert!(found.has_log_gap || accounted == before, "{found:?} of {before} messages");
+
+        match self.restart().and_then(|()| self.drain()) {
+            Err(StoreError::Damaged { path, .. }) => {
+                assert!(found.damage.contains_key(&path), "verify missed {path:?}")
+            }
+            other => return other,
+        }
+        self.disk.enlarge();
+        let salvaged = warren_store::verify(disk.clone(), true, |_| {})?;
+        assert_eq!(
+            warren_store::verify(disk, false, |_| {})?.damage,
+            BTreeMap::new(),
+            "salvage left damage"
+        );
+        if salvaged.has_log_gap || !salvaged.losses.is_empty() {
+            self.model.forgive(salvaged.has_log_gap);
+        }
+        self.stats.note("salvages", 1u64);
+        self.restart().and_then(|()| self.drain())
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        self.lose_clients();
+        Node::start(&self.disk, self.now, self.bug).map(|node| self.node = node)
+    }
+
+    fn lose_clients(&mut self) {
+        while let Some(id) = self.clients.keys().next() {
+            self.drop_client(*id);
+        }
+        self.model.crash();
+        self.backup = None;
     }
 
     /// Only a dead process or a failed sync may stop the broker. A full disk may not.
@@ -226,8 +278,7 @@ impl World {
     }
 
     fn stop_cleanly(&mut self) -> Result<()> {
-        self.node.dispatcher.stop();
-        self.node.flush()?;
+        self.node.stop()?;
         self.pass_events();
         self.stats.note("clean stops", 1u64);
         self.disk.die_after(0);
@@ -235,11 +286,7 @@ impl World {
     }
 
     fn crash(&mut self) {
-        while let Some(id) = self.clients.keys().next() {
-            self.drop_client(*id);
-        }
-        self.model.crash();
-        self.backup = None;
+        self.lose_clients();
         self.node = loop {
             let is_power_cut = self.rng.u32(..3) > 0;
             self.stats.note(if is_power_cut { "power cuts" } else { "kills" }, 1u64);

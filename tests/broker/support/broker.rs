@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-use super::{Client, eventually, in_time, warren};
+use super::{Client, Finished, eventually, finish, in_time, warren};
 
 const LOG_FILE: &str = "stderr.log";
 
@@ -54,6 +54,36 @@ impl Broker {
         kill_process(Pid::from_raw(self.pid() as i32).unwrap(), Signal::TERM).unwrap();
         let status = in_time(self.process.wait()).await.unwrap();
         assert!(status.success(), "the broker ended with {status}");
+    }
+
+    /// Waits for it to end by itself, and returns its exit code.
+    pub async fn exit_code(&mut self) -> Option<i32> {
+        in_time(self.process.wait()).await.unwrap().code()
+    }
+
+    /// Runs another `warren` command, which finds this broker and its data folder.
+    pub async fn run(&self, words: &[&str], input: &str) -> Finished {
+        let mut command = warren(self.folder());
+        command
+            .env("WARREN_URL", self.url())
+            .env("WARREN_HTTP_URL", format!("http://{}", self.address("http")));
+        finish(command.args(words), input).await
+    }
+
+    /// The files of its data folder, by name.
+    pub fn data_files(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.folder().join("warren-data")).unwrap();
+        let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+        paths.sort();
+        paths
+    }
+
+    pub fn disk_use(&self) -> u64 {
+        self.data_files()
+            .iter()
+            .filter_map(|path| path.metadata().ok())
+            .map(|file| file.len())
+            .sum()
     }
 
     /// On the same folder and new ports, with these flags only.

@@ -1,0 +1,87 @@
+//! Memory does not follow the backlog, and disk follows only what is alive.
+
+use std::iter::repeat_n;
+
+use warren_wire::{Method, MethodId, Table};
+
+use crate::support::{Broker, Raw, arguments, dead_letter_to, eventually, text};
+
+const MIB: u64 = 1 << 20;
+
+/// The segment in use, the most spares that a busy log keeps, and those since the last checkpoint.
+const DISK_OF_A_BUSY_LOG: u64 = (1 + 12 + 6) * 16 * MIB;
+
+async fn publish_mib(broker: &Broker, queue: &str, mib: usize) {
+    let lines = format!("{}\n", "x".repeat(16 << 10)).repeat(64 * mib);
+    broker.run(&["publish", queue], &lines).await.assert_succeeded();
+}
+
+#[tokio::test]
+async fn a_deep_queue_stays_on_disk_and_a_purge_gives_the_disk_back() {
+    let mut broker = Broker::start().await;
+    broker.run(&["publish", "deep", "first"], "").await.assert_succeeded();
+
+    publish_mib(&broker, "deep", 400).await;
+
+    assert!(broker.resident_bytes() < 100 * MIB, "{} bytes are resident", broker.resident_bytes());
+    broker.crash_and_restart().await;
+    let client = broker.client().await;
+    assert_eq!(text(&client.get("deep").await), "first");
+    assert_eq!(client.purge("deep").await, 64 * 400);
+    eventually("the disk", async || (broker.disk_use() < 250 * MIB).then_some(())).await;
+}
+
+#[tokio::test]
+async fn traffic_past_a_message_that_is_never_acked_does_not_fill_the_disk() {
+    let mut broker = Broker::start().await;
+    let client = broker.client().await;
+    client.declare_with("sink", arguments([("x-max-length", 0.into())])).await;
+    client.declare_with("jobs", dead_letter_to("sink", [("x-max-length", 1.into())])).await;
+    client.put("jobs", &["stuck"]).await;
+    client.get("jobs").await;
+
+    // Each message is written twice: to `jobs`, and as a dead letter.
+    for _ in 0..4 {
+        publish_mib(&broker, "jobs", 100).await;
+    }
+
+    eventually("the disk", async || (broker.disk_use() <= DISK_OF_A_BUSY_LOG).then_some(())).await;
+    client.purge("jobs").await;
+    broker.crash_and_restart().await;
+    assert_eq!(broker.client().await.drain("jobs").await, ["stuck"]);
+}
+
+#[tokio::test]
+async fn consumers_that_come_and_go_on_an_empty_queue_write_nothing() {
+    let broker = Broker::start().await;
+    broker.client().await.declare("jobs").await;
+    let entries = || {
+        let log = std::fs::read(&broker.data_files()[0]).unwrap();
+        log.chunks(32).filter(|frame| frame.starts_with(b"WarrenEn")).count()
+    };
+    let mut client = Raw::open(&broker).await;
+    let (consumer_tag, arguments) = ("worker", Table::default());
+    let (no_local, no_ack, exclusive, no_wait) = (false, false, false, true);
+    let consume = Method::BasicConsume {
+        queue: "jobs",
+        consumer_tag,
+        no_local,
+        no_ack,
+        exclusive,
+        no_wait,
+        arguments,
+    };
+    let before = entries();
+
+    for cycle in repeat_n([consume, Method::BasicCancel { consumer_tag, no_wait }], 100_000) {
+        for method in cycle {
+            client.send(method).await;
+        }
+    }
+    client
+        .call(Method::BasicCancel { consumer_tag, no_wait: false }, MethodId::BasicCancelOk)
+        .await;
+
+    assert!(before > 0);
+    assert_eq!(entries(), before);
+}
