@@ -69,3 +69,24 @@ async fn consumer_that_reads_again_gets_the_rest() {
 
     assert_eq!(client.ready("jobs").await, 0);
 }
+
+#[tokio::test]
+async fn client_that_asks_for_messages_without_reading_them_is_made_to_wait() {
+    let broker = Broker::start().await;
+    let client = broker.client().await;
+    client.declare("jobs").await;
+    let mut greedy = Raw::open(&broker).await;
+    client.put("jobs", &["x".repeat(1 << 20).as_str(); 60]).await;
+
+    for _ in 0..60 {
+        greedy.send(Method::BasicGet { queue: "jobs", no_ack: true }).await;
+    }
+
+    // Each of these gives the broker a turn in which to answer another.
+    for _ in 0..200 {
+        assert!(client.ready("jobs").await > 0, "every message is in the broker's memory");
+    }
+    for _ in 0..60 {
+        greedy.expect(MethodId::BasicGetOk).await;
+    }
+}

@@ -77,7 +77,7 @@ impl Connection {
         if !no_ack {
             channel.unacked.insert(channel.last_tag, Some(consumer), delivery, body_lens);
         }
-        self.output.undrained += delivery.cost();
+        self.output.count_pushed(delivery.cost());
     }
 
     fn get_ok(&mut self, id: ChannelId, delivery: &Delivery, remaining: u64, no_ack: bool) {
@@ -104,7 +104,7 @@ impl Connection {
                 SmallVec::from_slice(&[delivery.run.body_bytes]),
             );
         }
-        self.output.undrained += delivery.cost();
+        self.output.count_got(delivery.cost());
     }
 
     fn confirm(&mut self, id: ChannelId, count: u32, stored: bool) {

@@ -116,6 +116,9 @@ impl Connection {
 
     /// Acts on as many whole frames as it can, and returns how many bytes they took.
     pub fn take_input(&mut self, input: &[u8]) -> usize {
+        if self.is_backed_up() {
+            return 0;
+        }
         let mut rest = input;
         while !self.is_stalled() {
             let frame = match Frame::parse(rest, self.client.frame_max) {
