@@ -8,7 +8,8 @@ use std::{env, fs};
 use anyhow::{Context, anyhow, bail};
 use bytesize::ByteSize;
 use clap::builder::NonEmptyStringValueParser;
-use clap::{Args, Command};
+use clap::error::ContextKind;
+use clap::{Arg, Args, Command};
 use toml::de::{DeTable, DeValue};
 use tracing::level_filters::LevelFilter;
 
@@ -80,7 +81,7 @@ pub struct Settings {
 
     /// How long a new connection has to log in
     #[arg(long, env = "WARREN_HANDSHAKE_TIMEOUT", value_name = "TIME", default_value = "10s")]
-    #[arg(value_parser = humantime::parse_duration)]
+    #[arg(value_parser = parse_timeout)]
     pub handshake_timeout: Duration,
 
     /// Threads for connections; with 0 they share the dispatcher's [default: cores less 2, up to 8]
@@ -104,17 +105,26 @@ fn parse_message_size(text: &str) -> anyhow::Result<ByteSize> {
     Ok(size)
 }
 
+/// Zero would not mean "no limit": it would let nobody in.
+fn parse_timeout(text: &str) -> anyhow::Result<Duration> {
+    let time = humantime::parse_duration(text)?;
+    anyhow::ensure!(!time.is_zero(), "expected a time above zero");
+    Ok(time)
+}
+
 /// A bare number is seconds, as in RabbitMQ's setting of this name.
 fn parse_heartbeat(text: &str) -> anyhow::Result<u16> {
     let time =
-        text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text))?;
-    let seconds = u16::try_from(time.as_secs()).ok().filter(|_| time.subsec_nanos() == 0);
+        text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).ok();
+    let whole = time.filter(|time| time.subsec_nanos() == 0);
+    let seconds = whole.and_then(|time| u16::try_from(time.as_secs()).ok());
     seconds.context("expected whole seconds, up to 65535")
 }
 
 /// If `warren serve` was given a settings file, makes its values the defaults of the flags.
 pub fn with_settings_file(warren: Command) -> anyhow::Result<Command> {
-    let matches = warren.clone().try_get_matches()?;
+    let warren = warren.mut_subcommand("serve", |serve| serve.mut_args(ignore_empty_variable));
+    let matches = warren.clone().try_get_matches().map_err(|error| blame(error, &warren))?;
     let Some(("serve", given)) = matches.subcommand() else { return Ok(warren) };
     let serve = warren.find_subcommand("serve").expect("it was just matched");
     check_variables(serve)?;
@@ -124,6 +134,28 @@ pub fn with_settings_file(warren: Command) -> anyhow::Result<Command> {
         serve.mut_arg(key, |arg| arg.default_value(value))
     };
     Ok(warren.mut_subcommand("serve", |serve| values.into_iter().fold(serve, set_default)))
+}
+
+/// A Compose file or a template leaves a variable empty when it has no value for it.
+fn ignore_empty_variable(arg: Arg) -> Arg {
+    let is_empty = arg.get_env().and_then(env::var_os).is_some_and(|value| value.is_empty());
+    if is_empty { arg.env(None) } else { arg }
+}
+
+/// clap names the flag even when the bad value came from its variable.
+fn blame(error: clap::Error, warren: &Command) -> anyhow::Error {
+    let variable = || {
+        let flag = error.get(ContextKind::InvalidArg)?.to_string();
+        let long = flag.strip_prefix("--")?.split(' ').next();
+        let mut args = warren.find_subcommand("serve")?.get_arguments();
+        let name = args.find(|arg| arg.get_long() == long)?.get_env()?.to_str()?;
+        let value = error.get(ContextKind::InvalidValue)?.to_string();
+        (env::var(name).ok()? == value).then_some(name)
+    };
+    match variable() {
+        Some(name) => anyhow!("{name}: {}", crate::one_line(&error)),
+        None => error.into(),
+    }
 }
 
 fn read_file(path: &Path, serve: &Command) -> anyhow::Result<Vec<(String, String)>> {

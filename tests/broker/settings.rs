@@ -58,7 +58,8 @@ async fn mistake_in_the_file_is_named_with_its_line() {
 
 #[tokio::test]
 async fn mistake_in_a_flag_is_named() {
-    let cases: [(&[&str], &[&str]); 4] = [
+    let cases: [(&[&str], &[&str]); 5] = [
+        (&["--handshake-timeout", "0s"], &["--handshake-timeout", "0s"]),
         (&["--data-dri", "data"], &["--data-dri", "--data-dir"]),
         (&["--max-message-size", "huge"], &["--max-message-size", "huge"]),
         (&["--config", "missing.toml"], &["missing.toml"]),
@@ -74,7 +75,7 @@ async fn mistake_in_a_flag_is_named() {
 async fn mistake_in_a_variable_is_named() {
     let cases: [(&str, &str, &[&str]); 2] = [
         ("WARREN_DATADIR", "data", &["WARREN_DATADIR", "WARREN_DATA_DIR"]),
-        ("WARREN_HEARTBEAT", "often", &["heartbeat", "often"]),
+        ("WARREN_HEARTBEAT", "often", &["WARREN_HEARTBEAT", "often", "seconds"]),
     ];
     let folder = TempDir::new().unwrap();
     for (name, value, words) in cases {
@@ -82,6 +83,15 @@ async fn mistake_in_a_variable_is_named() {
             .await
             .assert_failed_saying(words);
     }
+}
+
+#[tokio::test]
+async fn empty_variable_counts_as_unset() {
+    let empty = ["WARREN_HEARTBEAT", "WARREN_VHOSTS", "WARREN_DEFAULT_USER"].map(|name| (name, ""));
+
+    let broker = Broker::start_in(folder_with_settings("heartbeat = 10"), &CONFIG, &empty).await;
+
+    assert_eq!(Raw::open(&broker).await.heartbeat, 10);
 }
 
 #[tokio::test]
