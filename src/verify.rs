@@ -20,7 +20,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let folder = Arc::new(Folder::open(&args.data_dir)?);
+    let folder = Arc::new(Folder::open(&args.data_dir, args.salvage)?);
     let mut bar = MessageBar::new();
     let report = warren_store::verify(folder, args.salvage, |progress| bar.show(progress))?;
     drop(bar);

@@ -329,7 +329,7 @@ impl DiskFile for FakeFile {
         }
         contents.unsynced.retain(|change| matches!(change, Change::Resize(_)) || state.rng.bool());
         contents.write_back(|| true);
-        if state.bug == Some(Bug::IgnoreFailedSync) {
+        if state.bug == Some(Bug::FailureIgnored) {
             Ok(())
         } else {
             Err(io::Error::other("the sync failed"))

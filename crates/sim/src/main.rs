@@ -89,6 +89,6 @@ mod tests {
 
     #[test]
     fn catches_a_failed_sync_that_is_ignored() {
-        assert_caught(Bug::IgnoreFailedSync);
+        assert_caught(Bug::FailureIgnored);
     }
 }

@@ -42,7 +42,7 @@ pub enum Bug {
     ConfirmBeforeSync,
     NoFolderSync,
     NoPackSync,
-    IgnoreFailedSync,
+    FailureIgnored,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]

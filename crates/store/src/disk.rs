@@ -46,6 +46,7 @@ pub struct Space {
 pub struct Folder {
     path: PathBuf,
     handle: File,
+    is_writable: bool,
 }
 
 impl Folder {
@@ -63,13 +64,13 @@ impl Folder {
                 .try_for_each(|parent| File::open(parent)?.sync_all())
         };
         create().map_err(|error| StoreError::io(path.into(), error))?;
-        Self::open(path)
+        Self::open(path, true)
     }
 
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, is_writable: bool) -> Result<Self> {
         let handle = File::open(path).map_err(|error| StoreError::io(path.into(), error))?;
         match handle.try_lock() {
-            Ok(()) => Ok(Self { path: path.into(), handle }),
+            Ok(()) => Ok(Self { path: path.into(), handle, is_writable }),
             Err(TryLockError::WouldBlock) => Err(StoreError::Locked { path: path.into() }),
             Err(TryLockError::Error(error)) => Err(StoreError::io(path.into(), error)),
         }
@@ -77,7 +78,7 @@ impl Folder {
 
     fn open_file(&self, name: &str, create: bool) -> io::Result<Box<dyn DiskFile>> {
         let mut options = File::options();
-        options.read(true).write(true).create(create).truncate(create).mode(0o600);
+        options.read(true).write(self.is_writable).create(create).truncate(create).mode(0o600);
         Ok(Box::new(options.open(self.path.join(name))?))
     }
 }

@@ -117,7 +117,7 @@ impl Tail {
     /// How many times over the tail has reached the size that calls for a checkpoint: in bytes to
     /// replay, or in entries or extents to remember. A large manifest is written less often.
     fn fullness(&self, ledger: &Ledger) -> u64 {
-        let most_bytes = (4 * self.segment_len).max(16 * self.manifest_len);
+        let most_bytes = (4 * self.segment_len).max(32 * self.manifest_len);
         let most_items = (self.segment_len / 512).max(self.manifest_len / 16);
         let items = self.entries.max(ledger.churn().extents.max(0) as u64);
         (self.len / most_bytes).max(items / most_items)

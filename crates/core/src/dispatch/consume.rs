@@ -130,8 +130,11 @@ impl Dispatcher {
             let consumer = &self.consumers[&key];
             let session = self.sessions.get_mut(&key.session).expect("a consumer has a session");
             let channel = &session.channels[&consumer.channel];
-            let credit = |limit: Option<u32>, unsettled: u32| match limit {
-                Some(limit) if !consumer.no_ack => limit.saturating_sub(unsettled),
+            // One that does not ack uses up no credit but, as in RabbitMQ, waits while there is none.
+            let credit = |limit: Option<u32>, unsettled: u32| match limit
+                .map(|limit| limit.saturating_sub(unsettled))
+            {
+                Some(credit) if credit == 0 || !consumer.no_ack => credit,
                 _ => u32::MAX,
             };
             let own = credit(consumer.limit, consumer.unsettled);
@@ -160,7 +163,7 @@ impl Dispatcher {
         consumer.turn = self.turn;
         let count = if consumer.no_ack { 0 } else { count };
         consumer.unsettled = consumer.unsettled.saturating_add(count);
-        if consumer.no_ack || consumer.limit.is_none_or(|limit| consumer.unsettled < limit) {
+        if consumer.limit.is_none_or(|limit| consumer.unsettled < limit) {
             rotation.insert(consumer.place(key));
         }
         let origin = Origin { session: key.session, channel: consumer.channel };

@@ -72,7 +72,8 @@ impl Exchange {
             ExchangeKind::Headers => Matcher::Headers(HeaderIndex::default()),
             ExchangeKind::ConsistentHash => Matcher::Hash(HashRing::new(&arguments)?),
         };
-        let alternate = arguments.name("alternate-exchange")?;
+        // As in RabbitMQ, the default exchange routes nothing as an alternate.
+        let alternate = arguments.name("alternate-exchange")?.filter(|name| !name.is_empty());
         Ok(Self { internal: spec.internal, bindings: BTreeSet::new(), alternate, matcher })
     }
 
