@@ -18,7 +18,8 @@ pub struct Read {
     pub lane: LaneId,
     pub(crate) target: Target,
     /// Allocated by the thread that will free it: allocators keep a pool for each thread, and a
-    /// cache's worth of buffers would stay in every reader's.
+    /// cache's worth of buffers would stay in every reader's. It comes in a few sizes and is not
+    /// trimmed, or the heap would fill with holes that no later buffer fits.
     pub(crate) buffer: Vec<u8>,
     pub(crate) _pin: Arc<()>,
 }
@@ -62,7 +63,7 @@ impl Store {
             }
         };
         let data = read_extents(&self.files.open(&name_of(file))?, &mut extents, read.buffer)?;
-        Ok(Loaded { extents, data: data.into_boxed_slice().into() })
+        Ok(Loaded { extents, capacity: data.capacity(), data: data.into() })
     }
 }
 
@@ -123,13 +124,8 @@ pub(crate) fn read_extents(
     mut extents: &mut [Extent],
     mut data: Vec<u8>,
 ) -> Result<Vec<u8>> {
-    let gaps: u64 = extents
-        .windows(2)
-        .filter(|pair| are_close(&pair[0], &pair[1]))
-        .map(|pair| pair[1].at - pair[0].end())
-        .sum();
-    let total: u64 = extents.iter().map(|extent| u64::from(extent.len)).sum();
-    data.reserve_exact((total + gaps.min(LONGEST_STRETCH)) as usize);
+    data.reserve_exact(extents.iter().map(|extent| extent.len as usize).sum());
+    let mut with_gaps = Vec::new();
     while let Some(start) = extents.first().map(|first| first.at) {
         let goes_on = |pair: &&[Extent]| {
             are_close(&pair[0], &pair[1]) && pair[1].end() - start <= LONGEST_STRETCH
@@ -137,24 +133,27 @@ pub(crate) fn read_extents(
         let count = 1 + extents.windows(2).take_while(goes_on).count();
         let stretch = extents.split_off_mut(..count).expect("counted");
 
-        let base = data.len();
-        file.read_onto(&mut data, start, stretch[count - 1].end() - start)?;
-        let mut kept = base;
+        let (len, mut at) = (stretch[count - 1].end() - start, data.len());
+        if stretch.windows(2).all(|pair| pair[0].end() == pair[1].at) {
+            file.read_onto(&mut data, start, len)?;
+        } else {
+            with_gaps.clear();
+            file.read_onto(&mut with_gaps, start, len)?;
+            for extent in &*stretch {
+                data.extend_from_slice(
+                    &with_gaps[(extent.at - start) as usize..][..extent.len as usize],
+                );
+            }
+        }
         for extent in stretch {
-            let from = base + (extent.at - start) as usize;
-            let bytes = from..from + extent.len as usize;
-            if crc32fast::hash(&data[bytes.clone()]) != extent.checksum {
+            if crc32fast::hash(&data[at..][..extent.len as usize]) != extent.checksum {
                 return Err(
                     file.damaged(format!("the messages at byte {} fail their checksum", extent.at))
                 );
             }
-            if from != kept {
-                data.copy_within(bytes, kept);
-            }
-            extent.at = kept as u64;
-            kept += extent.len as usize;
+            extent.at = at as u64;
+            at += extent.len as usize;
         }
-        data.truncate(kept);
     }
     Ok(data)
 }

@@ -98,12 +98,14 @@ impl Tail {
                 Target::Extents { file, extents }
             }
         };
-        Read {
-            lane: load.lane,
-            target,
-            buffer: Vec::with_capacity(load.len as usize),
-            _pin: self.pin.clone(),
-        }
+        let most = match &target {
+            Target::Span { span, .. } => span.len,
+            Target::Extents { extents, .. } => {
+                extents.iter().map(|extent| u64::from(extent.len)).sum()
+            }
+        };
+        let buffer = Vec::with_capacity(load.len.min(most).next_power_of_two() as usize);
+        Read { lane: load.lane, target, buffer, _pin: self.pin.clone() }
     }
 
     /// A view of the dispatcher's ledger, whose batches must all be sealed and committed.

@@ -14,7 +14,7 @@ const LOADS_AT_ONCE: usize = 4;
 
 /// Reads start small and double while a lane is read straight through.
 const LEAST_READ: u64 = 16 << 10;
-const FIRST_READ: u64 = 64 << 10;
+const FIRST_READ: u64 = 128 << 10;
 const MOST_READ: u64 = 1 << 20;
 
 /// Asks for the extent that holds message `from`, and for those after it up to `len` bytes.
@@ -38,6 +38,8 @@ pub enum Source {
 pub struct Loaded {
     pub extents: Vec<Extent>,
     pub data: Bytes,
+    /// The memory that `data` takes.
+    pub capacity: usize,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -56,7 +58,7 @@ struct Chunk {
 
 impl Chunk {
     fn len(&self) -> u64 {
-        (self.loaded.data.len() + size_of_val(self.loaded.extents.as_slice())) as u64
+        (self.loaded.capacity + size_of_val(self.loaded.extents.as_slice())) as u64
     }
 }
 
@@ -77,7 +79,7 @@ impl ColdCache {
     pub fn get(&mut self, lane: LaneId, seq: Seq) -> Option<(Extent, Bytes)> {
         let mut chunks = self.chunks.get_mut(&lane).into_iter().flatten();
         let found = chunks.find_map(|chunk| {
-            let Loaded { extents, data } = &chunk.loaded;
+            let Loaded { extents, data, .. } = &chunk.loaded;
             let extent =
                 *extents.get(extents.partition_point(|extent| extent.seqs().end <= seq))?;
             let data = (extent.first <= seq)
@@ -188,13 +190,13 @@ impl Dispatcher {
 }
 
 impl Load {
-    /// The first extents that together reach `len` bytes.
+    /// The first extent, and as many after it as fit in `len` bytes with it.
     pub fn take_up_to(len: u64, extents: impl Iterator<Item = Extent>) -> Vec<Extent> {
         let mut total = 0;
         let is_wanted = |extent: &Extent| {
-            let before = total;
+            let is_first = total == 0;
             total += u64::from(extent.len);
-            before < len
+            is_first || total <= len
         };
         extents.take_while(is_wanted).collect()
     }
