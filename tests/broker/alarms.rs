@@ -2,7 +2,7 @@
 
 use warren_wire::{Method, MethodId};
 
-use crate::support::{Broker, Raw, text};
+use crate::support::{Broker, Raw, dead_letter_to, text};
 
 const NO_DISK_IS_ENOUGH: [&str; 2] = ["--disk-watermark", "1000PB"];
 
@@ -86,4 +86,63 @@ async fn blocked_worker_that_dies_gives_its_jobs_back() {
     drop(worker);
 
     broker.client().await.wait_until_ready("jobs", 2).await;
+}
+
+#[tokio::test]
+async fn blocked_worker_that_says_goodbye_and_leaves_gives_its_jobs_back() {
+    let broker = restarted_with_backlog(&NO_DISK_IS_ENOUGH).await;
+    let mut worker = Raw::open(&broker).await;
+    worker.write(&Raw::plain_publish("jobs", b"follow-up")).await;
+    worker.expect(MethodId::ConnectionBlocked).await;
+    worker.call(Method::BasicGet { queue: "jobs", no_ack: false }, MethodId::BasicGetOk).await;
+
+    worker.send(Method::ConnectionClose { code: 200, text: b"", class: 0, method: 0 }).await;
+    drop(worker);
+
+    broker.client().await.wait_until_ready("jobs", 2).await;
+}
+
+#[tokio::test]
+async fn worker_goes_on_although_blocked_publishers_hold_all_of_the_nodes_credit() {
+    let broker = restarted_with_backlog(&NO_DISK_IS_ENOUGH).await;
+    let mut publishers = Vec::new();
+    for _ in 0..2 {
+        let mut publisher = Raw::open(&broker).await;
+        publisher.write(&Raw::plain_publish("jobs", &vec![0; 15 << 20])).await;
+        publisher.expect(MethodId::ConnectionBlocked).await;
+        publishers.push(publisher);
+    }
+    let (mut worker, get) =
+        (Raw::open(&broker).await, Method::BasicGet { queue: "jobs", no_ack: true });
+    worker.call(get, MethodId::BasicGetOk).await;
+
+    worker.write(&Raw::plain_publish("jobs", b"follow-up")).await;
+    worker.expect(MethodId::ConnectionBlocked).await;
+
+    worker.call(get, MethodId::BasicGetOk).await;
+}
+
+#[tokio::test]
+async fn dead_letters_that_wait_for_room_outlive_a_purge_a_delete_and_a_crash() {
+    let mut broker = Broker::start().await;
+    let client = broker.client().await;
+    client.declare("dead").await;
+    client.declare_with("jobs", dead_letter_to("dead", [])).await;
+    client.put("jobs", &["rejected", "held", "purged"]).await;
+    broker.stop().await;
+    broker.start_again(&NO_DISK_IS_ENOUGH).await;
+    let client = broker.client().await;
+
+    client.reject(&client.get("jobs").await).await;
+    let held = client.get("jobs").await;
+    assert_eq!(client.purge("jobs").await, 1);
+    client.delete("jobs").await;
+    client.requeue(&held).await;
+    client.declare("jobs").await;
+    broker.crash_and_restart().await;
+
+    let client = broker.client().await;
+    client.wait_until_ready("dead", 1).await;
+    assert_eq!(client.drain("dead").await, ["rejected"]);
+    assert_eq!(client.ready("jobs").await, 0);
 }

@@ -85,3 +85,21 @@ async fn consumers_that_come_and_go_on_an_empty_queue_write_nothing() {
     assert!(before > 0);
     assert_eq!(entries(), before);
 }
+
+#[tokio::test]
+async fn the_index_of_a_wide_fan_out_stays_on_disk() {
+    let broker = Broker::start().await;
+    let client = broker.client().await;
+    for queue in (0..200).map(|number| format!("copy-{number}")) {
+        client.declare(&queue).await;
+        client.bind(&queue, "amq.fanout", "").await;
+    }
+
+    // One at a time, so that each is an extent in every queue: over a million in all.
+    for _ in 0..6000 {
+        client.publish("amq.fanout", "", "small").await;
+    }
+
+    assert!(broker.resident_bytes() < 80 * MIB, "{} bytes are resident", broker.resident_bytes());
+    assert_eq!(client.ready("copy-199").await, 6000);
+}

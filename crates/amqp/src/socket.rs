@@ -102,7 +102,11 @@ impl Socket {
             }
 
             let is_paused = !self.link.has_credit() || self.connection.is_stalled();
-            let wants_input = !is_paused && !self.connection.is_backed_up();
+            // A blocked client may give up and leave, and its leases must not wait for the alarm.
+            let watches_for_end = self.link.is_blocked()
+                && self.connection.is_stalled()
+                && self.input.len() < MOST_READ;
+            let wants_input = (!is_paused || watches_for_end) && !self.connection.is_backed_up();
             if wants_input {
                 self.input.reserve(read_size);
             }

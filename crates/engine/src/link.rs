@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::mpsc;
-use warren_core::{Command, Event, SessionId};
+use warren_core::{Command, Event, Reply, SessionId};
 
 use crate::Broker;
 use crate::driver::Input;
@@ -18,6 +18,8 @@ pub struct Link {
     broker: Broker,
     events: mpsc::UnboundedReceiver<Event>,
     in_flight: u64,
+    is_blocked: bool,
+    has_consumed: bool,
 }
 
 impl Link {
@@ -25,15 +27,21 @@ impl Link {
         // The dispatcher bounds what it sends, by the delivery window and by this link's credit.
         let (sender, events) = mpsc::unbounded_channel();
         broker.send(Input::Attach(id, sender));
-        Self { id, broker, events, in_flight: 0 }
+        Self { id, broker, events, in_flight: 0, is_blocked: false, has_consumed: false }
     }
 
     /// Whether to take more from the client. If not, an [`Event::Credit`] is on its way. A session
     /// with nothing in flight always may, so that no flood can shut it out.
     pub fn has_credit(&self) -> bool {
-        self.in_flight == 0
-            || (self.in_flight < SESSION_CREDIT
-                && self.broker.shared.in_flight.load(Relaxed) < NODE_CREDIT)
+        // Blocked publishers soon hold all of the node's credit, and only workers' acks can free them.
+        let node_allows = self.broker.shared.in_flight.load(Relaxed) < NODE_CREDIT
+            || (self.is_blocked && self.has_consumed);
+        self.in_flight == 0 || (self.in_flight < SESSION_CREDIT && node_allows)
+    }
+
+    /// Whether the session's publishes wait for an alarm to end.
+    pub fn is_blocked(&self) -> bool {
+        self.is_blocked
     }
 
     pub fn send(&mut self, commands: Vec<Command>) {
@@ -58,9 +66,15 @@ impl Link {
     }
 
     fn account(&mut self, event: Event) -> Event {
-        if let Event::Credit(cost) = event {
-            self.in_flight -= cost;
-            self.broker.shared.in_flight.fetch_sub(cost, Relaxed);
+        match event {
+            Event::Credit(cost) => {
+                self.in_flight -= cost;
+                self.broker.shared.in_flight.fetch_sub(cost, Relaxed);
+            }
+            Event::Blocked(_) => self.is_blocked = true,
+            Event::Unblocked => self.is_blocked = false,
+            Event::Deliver { .. } | Event::Reply(Ok(Reply::Got { .. })) => self.has_consumed = true,
+            _ => {}
         }
         event
     }

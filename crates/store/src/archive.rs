@@ -160,7 +160,7 @@ pub(crate) fn read_archive(
     let mut progress = Progress {
         messages: 0,
         total,
-        queues: ledger.queues().filter(|(_, queue)| queue.spec.durable).count(),
+        queues: ledger.queues().filter(|(_, queue)| queue.is_durable()).count(),
     };
     let mut next_wanted: IdMap<_, _> =
         ledger.lanes().map(|(id, lane)| (id, lane.live().first())).collect();

@@ -203,7 +203,7 @@ impl Survey<'_> {
         on_progress: &mut impl FnMut(Progress),
     ) -> Result<()> {
         let lanes: Vec<_> = ledger.lanes().map(|(id, _)| id).collect();
-        let queues = ledger.queues().filter(|(_, queue)| queue.spec.durable).count();
+        let queues = ledger.queues().filter(|(_, queue)| queue.is_durable()).count();
         let mut progress = Progress {
             messages: 0,
             total: ledger.lanes().map(|(_, lane)| lane.live().len()).sum(),

@@ -47,10 +47,10 @@ impl Dispatcher {
             return false;
         }
         let next = self.ledger().queues[&id].lanes.iter().find_map(|lane| {
-            let (seqs, reason) = lane.condemned.first_range_value()?;
-            Some((LaneId { queue: id, rank: lane.rank }, lane.failures_at(seqs.clone()), *reason))
+            let (seqs, sentence) = lane.condemned.first_range_value()?;
+            Some((LaneId { queue: id, rank: lane.rank }, lane.failures_at(seqs.clone()), *sentence))
         });
-        let Some((lane, (seqs, failures), reason)) = next else {
+        let Some((lane, (seqs, failures), sentence)) = next else {
             self.queue_mut(id).has_condemned = false;
             return false;
         };
@@ -62,13 +62,10 @@ impl Dispatcher {
             return false;
         }
         for message in run.messages() {
-            self.dead_letter(id, &message, reason, failures);
+            self.dead_letter(id, &message, sentence.reason, failures);
         }
-        self.journal.log(Record::Remove {
-            lane,
-            seqs: block.seqs,
-            body_bytes: run.body_bytes.into(),
-        });
+        let body_bytes = if sentence.is_counted { run.body_bytes.into() } else { 0 };
+        self.journal.log(Record::Remove { lane, seqs: block.seqs, body_bytes });
         true
     }
 
@@ -103,6 +100,9 @@ impl Dispatcher {
             return self.journal.promise_if(self.queues[&id].settings.durable);
         }
 
+        if stored.is_deleted {
+            return;
+        }
         if stored.lane(Rank::Parked).is_none_or(|parked| parked.live.is_empty()) {
             self.parked.push(Parked {
                 vhost: stored.vhost.clone(),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::mem;
 
 use super::Dispatcher;
-use crate::{Alarm, Command, Event, QueueId, SessionId};
+use crate::{Alarm, Call, Command, Event, QueueId, SessionId};
 
 /// How much more the node can store.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -37,6 +37,12 @@ impl Dispatcher {
                 Command::Settle(_) | Command::Drained(_) => false,
                 // What a lost client left waiting was never confirmed, and an alarm may last.
                 Command::Disconnect => is_holding && !self.sessions[&id].blocked,
+                Command::Call(_, ref call) if is_holding && matches!(**call, Call::Get { .. }) => {
+                    let session = &self.sessions[&id];
+                    // Replies keep their order, so it can pass only publishes.
+                    !session.blocked
+                        || session.held.iter().any(|held| matches!(held, Command::Call(..)))
+                }
                 _ => is_holding || !self.has_room_for(cost),
             };
             match self.sessions.get_mut(&id).filter(|_| must_wait) {

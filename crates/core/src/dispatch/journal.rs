@@ -17,6 +17,9 @@ const ARENA: usize = 1 << 20;
 /// How much of the newest data stays in memory. Consumers that keep up never touch the disk.
 const HOT_BYTES: u64 = 16 << 20;
 
+/// How many extents may stay in memory, over all lanes, after a checkpoint has indexed them.
+const EXTENTS_KEPT: usize = 16 << 10;
+
 /// Where some data went.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Stored {
@@ -202,7 +205,7 @@ impl Journal {
     }
 
     pub fn adopt(&mut self, checkpoint: Ledger) {
-        let hot_start = self.hot_start();
+        let (hot_start, mut budget) = (self.hot_start(), EXTENTS_KEPT);
         for (queue, indexed) in checkpoint.queues {
             for indexed in indexed.lanes {
                 let Some(lane) = self.ledger.lane_mut(LaneId { queue, rank: indexed.rank }) else {
@@ -214,7 +217,10 @@ impl Journal {
                     extent.at >= hot_start
                         && lane.live.first().is_some_and(|head| head >= extent.first)
                 });
-                if !keeps_up {
+                if let Some(left) = budget.checked_sub(lane.index.recent.len()).filter(|_| keeps_up)
+                {
+                    budget = left;
+                } else {
                     lane.index.recent.retain(|extent| extent.first >= indexed.next);
                     lane.index.recent.shrink_to_fit();
                 }

@@ -7,6 +7,7 @@
 mod cold;
 mod consume;
 mod dead_letter;
+mod declare;
 mod deliver;
 mod intake;
 mod journal;

@@ -53,9 +53,15 @@ impl Dispatcher {
                 || self.serve_next(id)
                 || self.expire_next(id)
                 || self.shed_next(id);
-            if !progressed {
-                return self.set_timer(id);
+            if progressed {
+                continue;
             }
+            let queue = &self.queues[&id];
+            return if queue.is_deleted && !queue.has_condemned {
+                self.drop_queue(id)
+            } else {
+                self.set_timer(id)
+            };
         }
         self.wake(id);
     }
@@ -171,6 +177,8 @@ impl Dispatcher {
         let (now, queue) = (self.now, self.queue_mut(id));
         queue.timer = None;
         if queue.unused_at().is_some_and(|due| due <= now) {
+            // Messages that have expired by now are dead letters, and must not go with the queue.
+            self.pump(id);
             return self.remove_queue(id);
         }
         if queue.cursors.iter().any(|cursor| cursor.mark.stale_at().is_some_and(|due| due <= now)) {

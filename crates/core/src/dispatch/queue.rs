@@ -17,6 +17,7 @@ pub(super) struct QueueState {
     pub ready: u64,
     pub leased_bytes: u64,
     pub has_condemned: bool,
+    pub is_deleted: bool,
     /// In the order in which they came.
     pub consumers: Vec<ConsumerKey>,
     /// The consumers that may have credit, next to be served first.
@@ -68,7 +69,8 @@ impl QueueState {
             ready: cursors.iter().map(|cursor| cursor.ready.len()).sum(),
             cursors,
             leased_bytes: 0,
-            has_condemned: stored.lanes.iter().any(|lane| !lane.condemned.is_empty()),
+            has_condemned: stored.has_condemned(),
+            is_deleted: stored.is_deleted,
             consumers: Vec::new(),
             rotation: BTreeSet::new(),
             has_exclusive_consumer: false,
@@ -100,7 +102,8 @@ impl QueueState {
 
     /// When `x-expires` deletes the queue, unless it is used before.
     pub fn unused_at(&self) -> Option<Millis> {
-        let expires = self.settings.expires.filter(|_| self.consumers.is_empty())?;
+        let expires =
+            self.settings.expires.filter(|_| self.consumers.is_empty() && !self.is_deleted)?;
         Some(self.last_used.saturating_add(expires).saturating_add(1))
     }
 

@@ -28,7 +28,9 @@ impl Dispatcher {
         }
 
         // The queue may have been deleted since the delivery.
-        let Some(queue) = self.queues.get_mut(&lane.queue) else { return };
+        let Some(queue) = self.queues.get_mut(&lane.queue).filter(|queue| !queue.is_deleted) else {
+            return;
+        };
         queue.leased_bytes -= body_bytes;
         match outcome {
             Outcome::Ack => self.journal.log(Record::Remove { lane, seqs, body_bytes }),
@@ -43,7 +45,9 @@ impl Dispatcher {
 
     /// Takes back what a channel held when it closed.
     pub(super) fn take_back(&mut self, lane: LaneId, leases: &Leases) {
-        let Some(queue) = self.queues.get_mut(&lane.queue) else { return };
+        let Some(queue) = self.queues.get_mut(&lane.queue).filter(|queue| !queue.is_deleted) else {
+            return;
+        };
         queue.leased_bytes -= leases.body_bytes;
         if !self.stopping {
             leases.seqs.runs().for_each(|seqs| self.requeue(lane, seqs));

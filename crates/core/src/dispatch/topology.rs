@@ -1,18 +1,13 @@
-//! Declaring and deleting vhosts, exchanges, queues and bindings.
-
-use std::mem;
+//! Vhosts, exchanges and bindings.
 
 use warren_wire::{Refusal, ReplyCode, TableBuf};
 
 use super::Dispatcher;
 use super::queue::QueueState;
-use crate::arguments::{Resource, Settings, check_same_exchange, check_same_queue};
+use crate::arguments::{Resource, Settings, check_same_exchange};
 use crate::ledger::Record;
 use crate::routing::{Exchange, Router};
-use crate::{
-    Binding, DIRECT_REPLY_TO, Destination, Event, ExchangeKind, ExchangeSpec, Name, QueueId,
-    QueueSpec, Rank, Reply, SessionId, User,
-};
+use crate::{Binding, Destination, ExchangeKind, ExchangeSpec, Name, SessionId, User};
 
 const STANDARD_EXCHANGES: [(&str, ExchangeKind); 6] = [
     ("amq.direct", ExchangeKind::Direct),
@@ -30,13 +25,6 @@ fn check_not_default(exchange: &str) -> Result<(), Refusal> {
         );
     }
     Ok(())
-}
-
-fn locked(queue: Resource) -> Refusal {
-    ReplyCode::ResourceLocked.because(format!(
-        "cannot obtain exclusive access to locked {queue}. It could be originally declared on another \
-         connection or the exclusive property value does not match that of the original declaration."
-    ))
 }
 
 /// The order of a binding's arguments does not make it another binding.
@@ -67,11 +55,13 @@ impl Dispatcher {
             let settings = Settings::parse(&queue.spec, Resource::queue(&queue.vhost, &queue.name))
                 .expect(CHECKED);
             self.queues.insert(id, QueueState::new(settings, queue, self.now));
-            self.routers
-                .entry(queue.vhost.clone())
-                .or_default()
-                .queues
-                .insert(queue.name.clone(), id);
+            if !queue.is_deleted {
+                self.routers
+                    .entry(queue.vhost.clone())
+                    .or_default()
+                    .queues
+                    .insert(queue.name.clone(), id);
+            }
         }
         for (vhost, stored) in &ledger.vhosts {
             let router = self.routers.entry(vhost.clone()).or_default();
@@ -79,7 +69,10 @@ impl Dispatcher {
         }
 
         for id in self.queues.keys().copied().collect::<Vec<_>>() {
-            if self.queues[&id].settings.durable { self.wake(id) } else { self.remove_queue(id) }
+            self.wake(id);
+            if !self.queues[&id].settings.durable {
+                self.remove_queue(id);
+            }
         }
         for (vhost, name) in transient_exchanges {
             self.remove_exchanges(&vhost, vec![name]);
@@ -87,13 +80,13 @@ impl Dispatcher {
     }
 
     /// Logs a change to what exists. Whoever asks about it next waits until it is committed.
-    fn log_topology(&mut self, record: Record, durable: bool) {
+    pub(super) fn log_topology(&mut self, record: Record, durable: bool) {
         self.journal.log(record);
         self.journal.promise_if(durable);
         self.topology_batch = self.journal.open();
     }
 
-    fn router_mut(&mut self, vhost: &str) -> &mut Router {
+    pub(super) fn router_mut(&mut self, vhost: &str) -> &mut Router {
         self.routers.get_mut(vhost).expect("the vhost exists")
     }
 
@@ -187,7 +180,7 @@ impl Dispatcher {
     }
 
     /// Also removes each auto-delete exchange that this leaves with no bindings.
-    fn remove_exchanges(&mut self, vhost: &Name, mut doomed: Vec<Name>) {
+    pub(super) fn remove_exchanges(&mut self, vhost: &Name, mut doomed: Vec<Name>) {
         while let Some(name) = doomed.pop() {
             let Some(durable) = self.exchange_spec(vhost, &name).map(|spec| spec.durable) else {
                 continue;
@@ -200,7 +193,11 @@ impl Dispatcher {
         }
     }
 
-    fn remove_bindings_to(&mut self, vhost: &Name, destination: &Destination) -> Vec<Name> {
+    pub(super) fn remove_bindings_to(
+        &mut self,
+        vhost: &Name,
+        destination: &Destination,
+    ) -> Vec<Name> {
         let bindings = self.ledger().vhosts[vhost].bindings_to(destination).cloned().collect();
         self.remove_bindings(vhost, bindings)
     }
@@ -272,161 +269,5 @@ impl Dispatcher {
             self.remove_exchanges(&vhost, unused);
         }
         Ok(())
-    }
-
-    /// The queue of that name, unless it is exclusive to another session.
-    fn find_queue(&self, session: SessionId, name: &str) -> Result<QueueId, Refusal> {
-        let vhost = &self.sessions[&session].vhost;
-        let resource = Resource::queue(vhost, name);
-        let id = *self.routers[vhost].queues.get(name).ok_or_else(|| resource.not_found())?;
-        if self.queues[&id].owner.is_some_and(|owner| owner != session) {
-            return Err(locked(resource));
-        }
-        Ok(id)
-    }
-
-    /// Finds the queue, counts it as used for `x-expires`, and brings its counts up to date.
-    pub(super) fn use_queue(&mut self, session: SessionId, name: &str) -> Result<QueueId, Refusal> {
-        let id = self.find_queue(session, name)?;
-        self.queue_mut(id).last_used = self.now;
-        self.pump(id);
-        Ok(id)
-    }
-
-    fn counts(&self, id: QueueId) -> Reply {
-        let queue = &self.queues[&id];
-        Reply::Counts { messages: queue.ready, consumers: queue.consumers.len() as u32 }
-    }
-
-    pub(super) fn inspect_queue(
-        &mut self,
-        session: SessionId,
-        name: &str,
-    ) -> Result<Reply, Refusal> {
-        // A responder asks this to learn whether the requester is still there.
-        let exists = || self.routers[&self.sessions[&session].vhost].queues.contains_key(name);
-        if name == DIRECT_REPLY_TO || (name.starts_with(DIRECT_REPLY_TO) && exists()) {
-            return Ok(Reply::Counts { messages: 0, consumers: 1 });
-        }
-        self.use_queue(session, name).map(|id| self.counts(id))
-    }
-
-    pub(super) fn declare_queue(
-        &mut self,
-        session: SessionId,
-        name: Name,
-        spec: QueueSpec,
-        server_named: bool,
-    ) -> Result<Reply, Refusal> {
-        let vhost = self.sessions[&session].vhost.clone();
-        let resource = Resource::queue(&vhost, &name);
-        if !server_named {
-            resource.check_not_reserved()?;
-        }
-        let spec = QueueSpec { durable: spec.durable && !spec.exclusive, ..spec };
-        let owner = spec.exclusive.then_some(session);
-        if let Some(id) = self.routers[&vhost].queues.get(&name) {
-            if self.queues[id].owner != owner {
-                return Err(locked(resource));
-            }
-            check_same_queue(&self.ledger().queues[id].spec, &spec, resource)?;
-            return self.use_queue(session, &name).map(|id| self.counts(id));
-        }
-
-        let settings = Settings::parse(&spec, resource)?;
-        let id = self.ledger().next_queue;
-        self.router_mut(&vhost).queues.insert(name.clone(), id);
-        self.log_topology(Record::DeclareQueue { id, vhost, name, spec }, settings.durable);
-        self.queues.insert(
-            id,
-            QueueState { owner, ..QueueState::new(settings, &self.ledger().queues[&id], self.now) },
-        );
-        if let Some(owner) = owner.and_then(|owner| self.sessions.get_mut(&owner)) {
-            owner.exclusive_queues.insert(id);
-        }
-        self.wake(id);
-        Ok(self.counts(id))
-    }
-
-    pub(super) fn purge_queue(&mut self, session: SessionId, name: &str) -> Result<Reply, Refusal> {
-        let id = self.find_queue(session, name)?;
-        self.pump(id);
-        let counts = self.counts(id);
-        let queue = self.queue_mut(id);
-        if mem::take(&mut queue.ready) > 0 {
-            let lanes = queue.cursors.iter_mut();
-            let ready = lanes
-                .map(|cursor| (Rank::Priority(cursor.priority), mem::take(&mut cursor.ready)))
-                .collect();
-            let (body_bytes_left, durable) = (queue.leased_bytes, queue.settings.durable);
-            self.log_topology(Record::Purge { id, ready, body_bytes_left }, durable);
-            self.wake(id);
-        }
-        Ok(counts)
-    }
-
-    /// Unless it is refused, this sends the reply.
-    pub(super) fn delete_queue(
-        &mut self,
-        session: SessionId,
-        name: &str,
-        if_unused: bool,
-        if_empty: bool,
-    ) -> Result<(), Refusal> {
-        let id = match self.find_queue(session, name) {
-            Err(refusal) if refusal.code == ReplyCode::NotFound => {
-                self.reply(session, 0, Ok(Reply::Counts { messages: 0, consumers: 0 }));
-                return Ok(());
-            }
-            other => other?,
-        };
-        self.pump(id);
-        let (queue, stored) = (&self.queues[&id], &self.ledger().queues[&id]);
-        let object = |objection| {
-            ReplyCode::PreconditionFailed
-                .because(format!("{} {objection}", Resource::queue(&stored.vhost, name)))
-        };
-        let has_dead = queue.has_condemned
-            || stored.lane(Rank::Parked).is_some_and(|parked| !parked.live.is_empty());
-        if if_empty && (queue.ready > 0 || has_dead) {
-            return Err(object("not empty"));
-        }
-        if if_unused && !queue.consumers.is_empty() {
-            return Err(object("in use"));
-        }
-        let (counts, consumers) = (self.counts(id), queue.consumers.clone());
-        self.remove_queue(id);
-        // The reply comes first, as in RabbitMQ: py-amqp throws at a cancel while it waits for one.
-        self.reply(session, 0, Ok(counts));
-        for key in consumers {
-            let channel = self.forget_consumer(key).expect("the queue listed it").channel;
-            self.send_in_order(
-                key.session,
-                0,
-                Event::Cancelled { channel, consumer: key.consumer },
-            );
-        }
-        Ok(())
-    }
-
-    /// Its consumers, if it has any, are for the caller to cancel.
-    pub(super) fn remove_queue(&mut self, id: QueueId) {
-        let Some(stored) = self.ledger().queues.get(&id) else { return };
-        let (vhost, name) = (stored.vhost.clone(), stored.name.clone());
-        let unused = self.remove_bindings_to(&vhost, &Destination::Queue(name.clone()));
-        self.remove_exchanges(&vhost, unused);
-        self.router_mut(&vhost).queues.remove(&name);
-        let queue = self.queues.remove(&id).expect("the ledger has it");
-        self.log_topology(Record::DeleteQueue { id }, queue.settings.durable);
-
-        if let Some(due) = queue.timer {
-            self.timers.remove(&(due, id));
-        }
-        if let Some(owner) = queue.owner.and_then(|owner| self.sessions.get_mut(&owner)) {
-            owner.exclusive_queues.remove(&id);
-        }
-        for getter in queue.getters {
-            self.reply(getter.origin.session, 0, Ok(Reply::Empty));
-        }
     }
 }

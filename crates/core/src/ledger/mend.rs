@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::{Batch, Destination, Ledger, Queue, QueueSpec, Record, UnreadableBatch};
+use crate::arguments::Resource;
+use crate::routing::Exchange;
 use crate::{LaneId, QueueId, Seq};
 
 impl Ledger {
@@ -33,12 +35,19 @@ impl Ledger {
         let mut names = BTreeSet::new();
         for (id, queue) in queues {
             // The deletion of an older queue of this name was lost.
-            if !names.insert((queue.vhost.clone(), queue.name.clone())) {
+            if !queue.is_deleted && !names.insert((queue.vhost.clone(), queue.name.clone())) {
                 queue.name = format!("salvaged-{}", id.0).into();
             }
             self.vhosts.entry(queue.vhost.clone()).or_default();
-            // So may have been the word that these were delivered.
-            queue.lanes.iter_mut().for_each(|lane| lane.mark = lane.next);
+            for lane in &mut queue.lanes {
+                // So may have been the word that messages were delivered, or the messages themselves.
+                lane.mark = lane.next;
+                let sentences = std::mem::take(&mut lane.condemned).into_iter();
+                let alive = sentences.flat_map(|(seqs, sentence)| {
+                    lane.live.runs_within(seqs).map(move |run| (run, sentence))
+                });
+                lane.condemned = alive.collect();
+            }
         }
         for (name, vhost) in &mut self.vhosts {
             let vhost = Arc::make_mut(vhost);
@@ -47,7 +56,12 @@ impl Ledger {
                     Destination::Queue(queue) => names.contains(&(name.clone(), queue.clone())),
                     Destination::Exchange(exchange) => vhost.exchanges.contains_key(exchange),
                 };
-                has_destination && vhost.exchanges.contains_key(&binding.source)
+                // The source may be a later exchange of that name, and of another kind.
+                let suits = |spec| {
+                    Exchange::new(spec, Resource::exchange(name, &binding.source))?.check(binding)
+                };
+                has_destination
+                    && vhost.exchanges.get(&binding.source).is_some_and(|spec| suits(spec).is_ok())
             });
         }
     }
@@ -60,7 +74,7 @@ impl Ledger {
     /// `body_bytes` is over all the queue's messages but the parked.
     pub fn set_body_bytes(&mut self, id: QueueId, body_bytes: u64) {
         if let Some(queue) = self.queues.get_mut(&id) {
-            queue.body_bytes = body_bytes;
+            queue.set_body_bytes(body_bytes, true);
         }
     }
 

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::index::{Extent, FileId, LaneIndex, Page, Span};
+use self::queue::Sentence;
 pub use self::queue::{Lane, Queue};
 pub use self::record::{Batch, UnreadableBatch};
 pub(crate) use self::record::{Reason, Record};
@@ -144,9 +145,14 @@ impl Ledger {
                 self.queues.insert(id, Queue::new(vhost, name, spec));
             }
             Record::DeleteQueue { id } => {
-                if let Some(queue) = self.queues.remove(&id) {
+                if let Some(queue) = self.queues.get_mut(&id) {
                     self.churn.freed +=
                         queue.lanes.iter().map(|lane| lane.index.stored_len()).sum::<u64>();
+                    if queue.has_condemned() {
+                        queue.delete()
+                    } else {
+                        drop(self.queues.remove(&id))
+                    }
                 }
             }
             Record::Append { lane, extent } => {
@@ -170,9 +176,9 @@ impl Ledger {
                 }
             }
             Record::Fail { lane, seqs } => self.in_lane(lane, |lane| lane.count_failure(seqs)),
-            Record::Condemn { lane, seqs, reason } => {
-                self.in_lane(lane, |lane| lane.condemned.insert(seqs, reason))
-            }
+            Record::Condemn { lane, seqs, reason } => self.in_lane(lane, |lane| {
+                lane.condemned.insert(seqs, Sentence { reason, is_counted: true })
+            }),
             Record::Mark { lane, below } => self.in_lane(lane, |lane| lane.mark = below),
         }
     }

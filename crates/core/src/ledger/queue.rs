@@ -13,6 +13,8 @@ pub struct Queue {
     pub vhost: Name,
     pub name: Name,
     pub spec: QueueSpec,
+    /// Deleted, and kept out of sight only until its condemned messages have been moved on.
+    pub(crate) is_deleted: bool,
     /// Of all its messages but the parked.
     pub(crate) body_bytes: u64,
     /// In the order of first use. A lane is never removed, so its numbers are never reused.
@@ -27,7 +29,7 @@ pub struct Lane {
     /// Every message that has not been removed, leased or not.
     pub(crate) live: SeqSet,
     pub(crate) failures: RangeMap<Seq, u32>,
-    pub(crate) condemned: RangeMap<Seq, Reason>,
+    pub(crate) condemned: RangeMap<Seq, Sentence>,
     /// Messages below it may have been delivered.
     pub(crate) mark: Seq,
     /// No message from here on has a time to live of its own.
@@ -36,9 +38,44 @@ pub struct Lane {
     pub index: LaneIndex,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Sentence {
+    pub reason: Reason,
+    /// Whether the bodies are among the queue's `body_bytes`, as they are until a purge.
+    pub is_counted: bool,
+}
+
 impl Queue {
+    /// Whether it outlasts a restart, as far as clients can see.
+    pub fn is_durable(&self) -> bool {
+        self.spec.durable && !self.is_deleted
+    }
+
+    pub(crate) fn has_condemned(&self) -> bool {
+        self.lanes.iter().any(|lane| !lane.condemned.is_empty())
+    }
+
+    /// Removes every message but the condemned.
+    pub(super) fn delete(&mut self) {
+        self.is_deleted = true;
+        for lane in &mut self.lanes {
+            lane.live = SeqSet::default();
+            lane.condemned.iter().for_each(|(seqs, _)| lane.live.insert(seqs.clone()));
+        }
+    }
+
+    pub(super) fn set_body_bytes(&mut self, body_bytes: u64, with_condemned: bool) {
+        self.body_bytes = body_bytes;
+        for lane in &mut self.lanes {
+            let sentences = std::mem::take(&mut lane.condemned).into_iter();
+            lane.condemned = sentences
+                .map(|(seqs, sentence)| (seqs, Sentence { is_counted: with_condemned, ..sentence }))
+                .collect();
+        }
+    }
+
     pub(super) fn new(vhost: Name, name: Name, spec: QueueSpec) -> Self {
-        Self { vhost, name, spec, body_bytes: 0, lanes: Vec::new() }
+        Self { vhost, name, spec, is_deleted: false, body_bytes: 0, lanes: Vec::new() }
     }
 
     pub(crate) fn lane(&self, rank: Rank) -> Option<&Lane> {
@@ -77,11 +114,10 @@ impl Queue {
     }
 
     pub(super) fn purge(&mut self, ready: &[(Rank, SeqSet)], body_bytes_left: u64) {
-        self.body_bytes = body_bytes_left;
+        self.set_body_bytes(body_bytes_left, false);
         for (rank, seqs) in ready {
             let Some(lane) = self.lane_mut(*rank) else { continue };
-            let condemned = std::mem::take(&mut lane.condemned).into_iter().map(|(seqs, _)| seqs);
-            for run in seqs.runs().chain(condemned) {
+            for run in seqs.runs() {
                 lane.remove(run);
             }
         }

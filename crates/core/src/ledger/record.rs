@@ -42,6 +42,7 @@ pub(crate) enum Record {
         name: Name,
         spec: QueueSpec,
     },
+    /// A queue with condemned messages gets another of these once they have gone.
     DeleteQueue {
         id: QueueId,
     },
@@ -55,7 +56,7 @@ pub(crate) enum Record {
         seqs: Range<Seq>,
         body_bytes: u64,
     },
-    /// Removes the `ready` messages, and the condemned.
+    /// Leased, parked and condemned messages stay.
     Purge {
         id: QueueId,
         ready: Vec<(Rank, SeqSet)>,

@@ -4,7 +4,7 @@ mod hash;
 mod headers;
 mod topic;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 use warren_wire::Refusal;
@@ -17,18 +17,34 @@ use crate::ids::NameMap;
 use crate::{Binding, Destination, ExchangeKind, ExchangeSpec, Message, Name, QueueId};
 
 /// Where a binding leads.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Target {
     Queue(QueueId),
     Exchange(Name),
 }
 
-/// One entry for each binding, so a target may be there twice.
-type Targets = SmallVec<[Target; 1]>;
+/// Each target, and how many bindings lead to it.
+#[derive(Default)]
+struct Targets(BTreeMap<Target, u32>);
 
-fn remove_one(targets: &mut Targets, target: &Target) {
-    if let Some(at) = targets.iter().position(|other| other == target) {
-        targets.swap_remove(at);
+impl Targets {
+    fn insert(&mut self, target: Target) {
+        *self.0.entry(target).or_default() += 1;
+    }
+
+    fn remove(&mut self, target: &Target) {
+        match self.0.get_mut(target) {
+            Some(count @ 2..) => *count -= 1,
+            _ => drop(self.0.remove(target)),
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &Target> {
+        self.0.keys()
     }
 }
 
@@ -67,7 +83,7 @@ impl Exchange {
         let arguments = Arguments { table: spec.arguments.as_table(), of: exchange };
         let matcher = match spec.kind {
             ExchangeKind::Direct => Matcher::Direct(NameMap::default()),
-            ExchangeKind::Fanout => Matcher::Fanout(Targets::new()),
+            ExchangeKind::Fanout => Matcher::Fanout(Targets::default()),
             ExchangeKind::Topic => Matcher::Topic(TopicTrie::default()),
             ExchangeKind::Headers => Matcher::Headers(HeaderIndex::default()),
             ExchangeKind::ConsistentHash => Matcher::Hash(HashRing::new(&arguments)?),
@@ -94,8 +110,8 @@ impl Router {
         exchange.bindings.insert(binding.clone());
         let key = binding.key.as_bytes();
         match &mut exchange.matcher {
-            Matcher::Direct(keys) => keys.entry(key.into()).or_default().push(target),
-            Matcher::Fanout(targets) => targets.push(target),
+            Matcher::Direct(keys) => keys.entry(key.into()).or_default().insert(target),
+            Matcher::Fanout(targets) => targets.insert(target),
             Matcher::Topic(trie) => trie.insert(key, target),
             Matcher::Headers(index) => index.insert(binding.arguments.as_table(), target),
             Matcher::Hash(ring) => ring.insert(binding, target),
@@ -110,12 +126,12 @@ impl Router {
         match &mut exchange.matcher {
             Matcher::Direct(keys) => {
                 let targets = keys.get_mut(key).expect("a bound key has targets");
-                remove_one(targets, &target);
+                targets.remove(&target);
                 if targets.is_empty() {
                     keys.remove(key);
                 }
             }
-            Matcher::Fanout(targets) => remove_one(targets, &target),
+            Matcher::Fanout(targets) => targets.remove(&target),
             Matcher::Topic(trie) => trie.remove(key, &target),
             Matcher::Headers(index) => index.remove(binding.arguments.as_table(), target),
             Matcher::Hash(ring) => ring.remove(binding, target),
@@ -155,7 +171,7 @@ impl Router {
             let mut found = |target| matched.push(target);
             match &exchange.matcher {
                 Matcher::Direct(bound) => {
-                    keys().filter_map(|key| bound.get(key)).flatten().for_each(found)
+                    keys().filter_map(|key| bound.get(key)).flat_map(Targets::iter).for_each(found)
                 }
                 Matcher::Fanout(targets) => targets.iter().for_each(found),
                 Matcher::Topic(trie) => keys().for_each(|key| trie.find(key, &mut found)),

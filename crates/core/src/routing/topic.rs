@@ -4,7 +4,7 @@ use std::ptr;
 
 use smallvec::SmallVec;
 
-use super::{Target, Targets, remove_one};
+use super::{Target, Targets};
 use crate::ids::NameMap;
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ impl TopicTrie {
             child.repeats = word == b"#";
             child
         });
-        node.targets.push(target);
+        node.targets.insert(target);
     }
 
     pub fn remove(&mut self, pattern: &[u8], target: &Target) {
@@ -65,7 +65,7 @@ impl TopicTrie {
             }
             std::mem::swap(&mut states, &mut next);
         }
-        states.iter().flat_map(|node| &node.targets).for_each(found);
+        states.iter().flat_map(|node| node.targets.iter()).for_each(found);
     }
 }
 
@@ -78,7 +78,7 @@ impl Node {
     /// Returns whether the node is left with no purpose.
     fn remove<'w>(&mut self, words: &mut impl Iterator<Item = &'w [u8]>, target: &Target) -> bool {
         match words.next() {
-            None => remove_one(&mut self.targets, target),
+            None => self.targets.remove(target),
             Some(b"*") => drop(self.star.take_if(|child| child.remove(words, target))),
             Some(b"#") => drop(self.hash.take_if(|child| child.remove(words, target))),
             Some(word) => {
