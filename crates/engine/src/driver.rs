@@ -119,14 +119,14 @@ impl Driver {
     }
 
     async fn carry_out_effects(&mut self, now: Millis) -> Result<(), EngineError> {
+        for (id, event) in self.dispatcher.events() {
+            // A link that has just been dropped has a `Detach` on its way.
+            self.links.get(&id).and_then(|link| link.send(event).ok());
+        }
         self.upkeep.start_work(&mut self.dispatcher, &self.consensus, now);
         self.seal_if_due(now);
         while let Some(batch) = self.dispatcher.next_batch() {
             self.consensus.propose(batch).await?;
-        }
-        for (id, event) in self.dispatcher.events() {
-            // A link that has just been dropped has a `Detach` on its way.
-            self.links.get(&id).and_then(|link| link.send(event).ok());
         }
         for Parked { vhost, queue, reason } in self.dispatcher.newly_parked() {
             warn!(

@@ -93,11 +93,16 @@ impl Dispatcher {
         }
         let seqs = block.seqs.clone();
         cursor.seen = cursor.seen.max(seqs.end);
-        if let Some(below) = cursor.mark.extend(cursor.seen, self.journal.open(), self.now) {
-            self.journal.log(Record::Mark { lane, below });
-            self.journal.promise_if(durable);
-        }
-        let after = block.after.max(cursor.mark.batch_for(seqs.end));
+        let after = if durable {
+            if let Some(below) = cursor.mark.extend(cursor.seen, self.journal.open(), self.now) {
+                self.journal.log(Record::Mark { lane, below });
+                self.journal.promise_if(true);
+            }
+            block.after.max(cursor.mark.batch_for(seqs.end))
+        } else {
+            // No crash can bring these back, so they wait only lest half a transaction be seen.
+            if block.after <= self.transaction_batch { block.after } else { 0 }
+        };
 
         let delivery =
             Delivery { lane, first: seqs.start, run: block.run(), redelivered, failures };

@@ -52,6 +52,8 @@ pub struct Dispatcher {
     timers: BTreeSet<(Millis, QueueId)>,
     /// The last batch that changed what exists. Any reply may reveal that, so all wait for it.
     topology_batch: BatchNo,
+    /// The last batch that holds a transaction.
+    transaction_batch: BatchNo,
     /// Counts consumers' turns, so that whoever has waited longest can go first.
     turn: u64,
     parked: Vec<Parked>,
@@ -75,6 +77,7 @@ impl Dispatcher {
             runnable: VecDeque::new(),
             timers: BTreeSet::new(),
             topology_batch: 0,
+            transaction_batch: 0,
             turn: 0,
             parked: Vec::new(),
             stopping: false,

@@ -10,11 +10,14 @@ pub(super) struct Outbox {
     due: Vec<(SessionId, Event)>,
     /// The events that wait for each batch after `committed`.
     waiting: VecDeque<Vec<(SessionId, Event)>>,
+    /// The last batch that a client waits for. Credit is not missed until it runs out, and a batch
+    /// is full long before that.
+    awaited: BatchNo,
 }
 
 impl Outbox {
     pub fn new(committed: BatchNo) -> Self {
-        Self { committed, due: Vec::new(), waiting: VecDeque::new() }
+        Self { committed, due: Vec::new(), waiting: VecDeque::new(), awaited: 0 }
     }
 
     pub fn committed(&self) -> BatchNo {
@@ -22,10 +25,13 @@ impl Outbox {
     }
 
     pub fn waits_for(&self, batch: BatchNo) -> bool {
-        self.committed + self.waiting.len() as u64 >= batch
+        self.awaited >= batch
     }
 
     pub fn send(&mut self, session: SessionId, after: BatchNo, event: Event) {
+        if !matches!(event, Event::Credit(_)) {
+            self.awaited = self.awaited.max(after);
+        }
         let events = match after.checked_sub(self.committed + 1) {
             None => &mut self.due,
             Some(ahead) => {

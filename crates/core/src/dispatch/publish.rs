@@ -185,6 +185,7 @@ impl Dispatcher {
             self.settle(origin.session, settle);
         }
         self.journal.promise_if(is_durable);
+        self.transaction_batch = self.journal.latest();
         Ok(())
     }
 }
