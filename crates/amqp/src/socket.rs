@@ -47,15 +47,18 @@ pub(crate) async fn serve(
     let mut input = BytesMut::new();
     let handshake = Handshake { stream: &mut stream, input: &mut input, broker, options };
     // Boxed, or its size would stay with the task for as long as the connection lasts.
-    match timeout(options.handshake_timeout, Box::pin(handshake.run(peer.ip()))).await {
+    let handshake = Box::pin(handshake.run(peer.ip()));
+    let hangs_up = match timeout(options.handshake_timeout, handshake).await {
         Ok(Ok(Opened { client, heartbeat, link })) => {
             debug!(user = ?client.user, "connection opened");
-            let timers = Timers::new(heartbeat);
-            match (Socket { connection: Connection::new(client), link, input, timers })
-                .run(&mut stream)
-                .await
-            {
-                Ok(()) => debug!("connection closed"),
+            let socket = Socket {
+                connection: Connection::new(client),
+                link,
+                input,
+                timers: Timers::new(heartbeat),
+            };
+            match socket.run(&mut stream).await {
+                Ok(hangs_up) => hangs_up,
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => {
                     return warn!("connection dropped: {error}");
                 }
@@ -66,17 +69,26 @@ pub(crate) async fn serve(
         Ok(Err(error @ (HandshakeError::Left | HandshakeError::Io(_)))) => {
             return debug!("no handshake: {error}");
         }
-        Ok(Err(error)) => warn!("connection refused: {error}"),
-        Err(_) => {
-            return warn!(
-                "connection dropped: no handshake within {:?}",
-                options.handshake_timeout
-            );
+        Ok(Err(error)) => {
+            warn!("connection refused: {error}");
+            HangsUp::Broker
         }
-    }
-    if stream.shutdown().await.is_ok() {
+        Err(_) => {
+            return warn!("connection dropped: no handshake within {:?}", options.handshake_timeout);
+        }
+    };
+    debug!("connection closed");
+    if hangs_up == HangsUp::Client || stream.shutdown().await.is_ok() {
         timeout(LINGER, Box::pin(tokio::io::copy(&mut stream, &mut tokio::io::sink()))).await.ok();
     }
+}
+
+/// Who closes the socket first. A client that asked to close does: some take an end of input, even
+/// one right after `close-ok`, for a lost connection.
+#[derive(PartialEq)]
+enum HangsUp {
+    Client,
+    Broker,
 }
 
 struct Socket {
@@ -87,7 +99,7 @@ struct Socket {
 }
 
 impl Socket {
-    async fn run(mut self, stream: &mut TcpStream) -> io::Result<()> {
+    async fn run(mut self, stream: &mut TcpStream) -> io::Result<HangsUp> {
         let (mut reader, mut writer) = stream.split();
         let mut alarm = pin!(sleep_until(Instant::now()));
         let mut read_size = LEAST_READ;
@@ -98,7 +110,11 @@ impl Socket {
             self.input.advance(self.connection.take_input(&self.input));
             self.link.send(self.connection.take_commands());
             if self.connection.is_finished() {
-                return Ok(());
+                return Ok(if self.connection.is_leaving() {
+                    HangsUp::Client
+                } else {
+                    HangsUp::Broker
+                });
             }
 
             let is_paused = !self.link.has_credit() || self.connection.is_stalled();
@@ -132,7 +148,8 @@ impl Socket {
                 read = reader.read_buf(&mut self.input), if wants_input => {
                     let read = read?;
                     if read == 0 {
-                        return if self.connection.is_closing() { Ok(()) } else { Err(io::ErrorKind::UnexpectedEof.into()) };
+                        let is_expected = self.connection.is_closing();
+                        return is_expected.then_some(HangsUp::Client).ok_or(io::ErrorKind::UnexpectedEof.into());
                     }
                     self.timers.read();
                     if read == room {

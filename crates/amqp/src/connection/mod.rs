@@ -90,6 +90,8 @@ pub(crate) struct Connection {
     awaits_all: bool,
     /// Whether the input can still be cut into frames.
     is_framed: bool,
+    /// Whether the close was the client's wish.
+    is_leaving: bool,
     next_consumer: u64,
     /// The bytes in uncommitted transactions.
     uncommitted: u64,
@@ -107,6 +109,7 @@ impl Connection {
             awaited: VecDeque::new(),
             awaits_all: false,
             is_framed: true,
+            is_leaving: false,
             next_consumer: 0,
             uncommitted: 0,
             commands: Vec::new(),
@@ -181,6 +184,10 @@ impl Connection {
         matches!(self.state, State::Closing | State::Closed)
     }
 
+    pub fn is_leaving(&self) -> bool {
+        self.is_leaving
+    }
+
     pub fn is_finished(&self) -> bool {
         self.state == State::Closed && self.output().is_empty()
     }
@@ -237,7 +244,7 @@ impl Connection {
             None => return Err(unexpected_frame(frame)),
             Some(Method::ConnectionClose { .. }) => {
                 self.call(0, None, Call::Close, Then::Send(Method::ConnectionCloseOk));
-                self.state = State::Releasing;
+                (self.state, self.is_leaving) = (State::Releasing, true);
             }
             // A password, unlike a token, does not run out, so there is nothing to renew.
             Some(Method::ConnectionUpdateSecret { .. }) => {
