@@ -5,6 +5,7 @@ import subprocess
 from os import environ
 
 import pytest
+from pika.exceptions import AMQPConnectionError
 
 from conftest import Broker
 from syscalls import SYNCS, WRITES, read_calls, strace
@@ -73,3 +74,22 @@ def test_publishes_that_arrive_during_a_sync_wait_for_the_next(tmp_path, threads
 def test_this_check_can_fail_as_it_does_for_a_transient_queue(tmp_path):
     trace = publish_one_at_a_time(tmp_path, 20, durable=False)
     assert confirmed_early(trace, 20) != []
+
+
+def test_a_failed_sync_confirms_nothing_and_stops_the_broker(tmp_path):
+    # strace counts calls for each thread, and only the log's makes this many.
+    failing = ["strace", "-f", "-o", "/dev/null", "-e", "trace=fdatasync", "-e", "inject=fdatasync:error=EIO:when=30"]
+    broker, confirmed = Broker(tmp_path, under=failing), 0
+    channel = broker.connect().channel()
+    channel.confirm_delivery()
+    channel.queue_declare("jobs", durable=True)
+    with pytest.raises(AMQPConnectionError):
+        while confirmed < 100:
+            channel.basic_publish("", "jobs", body(confirmed))
+            confirmed += 1
+    assert 0 < confirmed < 30
+    assert broker.process.wait(20) == 1
+
+    with Broker(tmp_path) as broker, broker.connect() as connection:
+        channel = connection.channel()
+        assert [channel.basic_get("jobs")[2].decode() for _ in range(confirmed)] == [body(n) for n in range(confirmed)]

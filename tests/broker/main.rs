@@ -7,6 +7,7 @@ mod support;
 
 mod access;
 mod alarms;
+mod back_off;
 mod backlog;
 mod backup;
 mod bad_input;

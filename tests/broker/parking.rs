@@ -31,15 +31,20 @@ async fn message_past_its_delivery_limit_is_parked_and_stays_so_after_a_crash() 
 
 #[tokio::test]
 async fn quorum_queue_parks_a_message_after_21_deliveries_by_default() {
-    let broker = Broker::start().await;
+    let mut broker = Broker::start().await;
     let client = broker.client().await;
     client.declare_with("jobs", arguments([("x-queue-type", string("quorum"))])).await;
     client.put("jobs", &["poison"]).await;
 
+    // A restart cuts the back-off short, and keeps the count.
     for _ in 0..21 {
+        let client = broker.client().await;
         client.requeue(&client.get("jobs").await).await;
+        client.close().await;
+        broker.crash_and_restart().await;
     }
 
+    let client = broker.client().await;
     assert_holds_only_parked(&client, "jobs").await;
 }
 

@@ -133,6 +133,8 @@ pub(crate) struct Settings {
     pub dead_letter: Option<DeadLetterRoute>,
     /// How many failed deliveries a message survives.
     pub delivery_limit: u32,
+    /// Whoever sets a limit of their own gets their retries at once, as in RabbitMQ.
+    pub backs_off: bool,
     pub single_active_consumer: bool,
 }
 
@@ -156,7 +158,7 @@ impl Settings {
         };
         let (max_priority, default_priority, delivery_limit) =
             if quorum { (31, 4, 20) } else { (0, 0, 1000) };
-        let delivery_limit = arguments.integer("x-delivery-limit")?.unwrap_or(delivery_limit);
+        let own_limit = arguments.integer("x-delivery-limit")?;
         Ok(Self {
             durable: spec.durable,
             max_priority: arguments.within("x-max-priority", 0..=255)?.unwrap_or(max_priority),
@@ -168,7 +170,8 @@ impl Settings {
             overflow,
             dead_letter: dead_letter_route(&arguments)?,
             // A negative limit is none.
-            delivery_limit: delivery_limit.try_into().unwrap_or(u32::MAX),
+            delivery_limit: own_limit.unwrap_or(delivery_limit).try_into().unwrap_or(u32::MAX),
+            backs_off: own_limit.is_none(),
             single_active_consumer: arguments.flag("x-single-active-consumer")?,
         })
     }

@@ -3,6 +3,7 @@
 use std::iter;
 use std::ops::Range;
 
+use rangemap::RangeMap;
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
 
@@ -101,6 +102,21 @@ impl SeqSet {
 
     fn remove_scattered(&mut self, seqs: &Range<Seq>) -> u64 {
         if seqs.start < self.tail.start { self.scattered.remove_range(seqs.clone()) } else { 0 }
+    }
+}
+
+/// The longest start of `seqs` that has one value in `map`, and that value. A gap has the default.
+pub(crate) fn uniform_start<V>(map: &RangeMap<Seq, V>, seqs: Range<Seq>) -> (Range<Seq>, V)
+where
+    V: Copy + Default + Eq,
+{
+    if map.is_empty() {
+        return (seqs, V::default());
+    }
+    match map.overlapping(&seqs).next() {
+        None => (seqs, V::default()),
+        Some((mapped, _)) if mapped.start > seqs.start => (seqs.start..mapped.start, V::default()),
+        Some((mapped, &value)) => (seqs.start..mapped.end.min(seqs.end), value),
     }
 }
 

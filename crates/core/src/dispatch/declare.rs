@@ -9,7 +9,7 @@ use super::queue::QueueState;
 use crate::arguments::{Resource, Settings, check_same_queue};
 use crate::ledger::Record;
 use crate::{
-    DIRECT_REPLY_TO, Destination, Event, Name, QueueId, QueueSpec, Rank, Reply, SessionId,
+    DIRECT_REPLY_TO, Destination, Event, Millis, Name, QueueId, QueueSpec, Rank, Reply, SessionId,
 };
 
 fn locked(queue: Resource) -> Refusal {
@@ -97,8 +97,10 @@ impl Dispatcher {
     pub(super) fn purge_queue(&mut self, session: SessionId, name: &str) -> Result<Reply, Refusal> {
         let id = self.find_queue(session, name)?;
         self.pump(id);
+        self.end_waits(id, Millis::MAX);
         let counts = self.counts(id);
         let queue = self.queue_mut(id);
+        queue.paused_until = 0;
         if mem::take(&mut queue.ready) > 0 {
             let lanes = queue.cursors.iter_mut();
             let ready = lanes
@@ -134,7 +136,7 @@ impl Dispatcher {
         };
         let has_dead = stored.has_condemned()
             || stored.lane(Rank::Parked).is_some_and(|parked| !parked.live.is_empty());
-        if if_empty && (queue.ready > 0 || has_dead) {
+        if if_empty && (queue.ready > 0 || !queue.waiting.is_empty() || has_dead) {
             return Err(object("not empty"));
         }
         if if_unused && !queue.consumers.is_empty() {

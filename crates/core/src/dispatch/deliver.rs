@@ -2,10 +2,10 @@
 
 use warren_wire::Refusal;
 
-use super::Dispatcher;
 use super::pump::Block;
 use super::queue::Getter;
 use super::session::Origin;
+use super::{Dispatcher, back_off};
 use crate::ledger::{Reason, Record};
 use crate::{BatchNo, Delivery, Event, LaneId, QueueId, Reply};
 
@@ -24,14 +24,15 @@ impl Dispatcher {
     }
 
     pub(super) fn serve_next(&mut self, id: QueueId) -> bool {
-        let queue = self.queue_mut(id);
+        let (now, queue) = (self.now, self.queue_mut(id));
         let Some(rank) = queue.head_rank() else {
             let Some(getter) = queue.getters.pop_front() else { return false };
             self.reply(getter.origin.session, 0, Ok(Reply::Empty));
             return true;
         };
         let has_getter = !queue.getters.is_empty();
-        let consumer = if has_getter { None } else { self.next_consumer(id) };
+        let consumer =
+            if has_getter || queue.paused_until > now { None } else { self.next_consumer(id) };
         if !has_getter && consumer.is_none() {
             return false;
         }
@@ -86,6 +87,12 @@ impl Dispatcher {
         block.seqs = alike;
         let queue = self.queues.get_mut(&lane.queue).expect("the queue exists");
         let durable = queue.settings.durable;
+        let spacing =
+            back_off::spacing(failures, block.seqs.start).filter(|_| queue.settings.backs_off);
+        if spacing.is_some() {
+            // Each gets its own jitter, which parts a message that kills workers from its neighbours.
+            block.keep_at_most(1);
+        }
         let cursor = queue.cursor(lane.rank);
         let redelivered = block.seqs.start < cursor.seen;
         if redelivered {
@@ -116,6 +123,7 @@ impl Dispatcher {
             let leases = channel.leases.entry(lane).or_default();
             leases.seqs.insert(seqs.clone());
             leases.body_bytes += body_bytes;
+            leases.next_due.extend(spacing.map(|spacing| (seqs.clone(), self.now + spacing)));
             queue.leased_bytes += body_bytes;
         }
         self.take_ready(lane, seqs);

@@ -4,6 +4,7 @@
 //! it, so every decision sees all earlier ones, and it holds back each event until the batch that
 //! the event depends on is committed.
 
+mod back_off;
 mod cold;
 mod consume;
 mod dead_letter;

@@ -163,7 +163,12 @@ impl Dispatcher {
                 expiry.and_then(|(_, deadline)| deadline).filter(|&deadline| deadline >= now);
             [deadline.map(|deadline| deadline.saturating_add(1)), cursor.mark.stale_at()]
         });
-        let Some(due) = in_lanes.chain([queue.unused_at()]).flatten().min() else { return };
+        let next_retry = queue.waiting.first_key_value().map(|((due, ..), _)| *due);
+        let pause_end = Some(queue.paused_until).filter(|&end| end > now);
+        let Some(due) = in_lanes.chain([queue.unused_at(), next_retry, pause_end]).flatten().min()
+        else {
+            return;
+        };
         // One that is set too early merely gives the queue a needless turn.
         if queue.timer.is_none_or(|set| due < set) {
             if let Some(set) = queue.timer.replace(due) {
@@ -174,6 +179,7 @@ impl Dispatcher {
     }
 
     pub(super) fn on_timer(&mut self, id: QueueId) {
+        self.end_waits(id, self.now);
         let (now, queue) = (self.now, self.queue_mut(id));
         queue.timer = None;
         if queue.unused_at().is_some_and(|due| due <= now) {

@@ -1,7 +1,7 @@
 //! What the dispatcher knows of a queue beyond the ledger.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::consume::ConsumerKey;
 use super::session::Origin;
@@ -15,6 +15,10 @@ pub(super) struct QueueState {
     pub cursors: Vec<Cursor>,
     /// How many messages could be delivered now, over all lanes.
     pub ready: u64,
+    /// Returned messages that back off: when they are due, their lane and first number, and their end.
+    pub waiting: BTreeMap<(Millis, Rank, Seq), Seq>,
+    /// No consumer is served before this time.
+    pub paused_until: Millis,
     pub leased_bytes: u64,
     pub has_condemned: bool,
     pub is_deleted: bool,
@@ -68,6 +72,8 @@ impl QueueState {
             owner: None,
             ready: cursors.iter().map(|cursor| cursor.ready.len()).sum(),
             cursors,
+            waiting: BTreeMap::new(),
+            paused_until: 0,
             leased_bytes: 0,
             has_condemned: stored.has_condemned(),
             is_deleted: stored.is_deleted,

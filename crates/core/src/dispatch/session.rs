@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
+use rangemap::RangeMap;
 use warren_wire::{Refusal, ReplyCode};
 
 use super::Dispatcher;
 use super::consume::ConsumerKey;
 use super::outbox::Gates;
 use crate::{
-    BatchNo, Call, ChannelId, Command, ConsumerId, Event, IdMap, LaneId, Name, QueueId, Reply,
-    SeqSet, SessionId,
+    BatchNo, Call, ChannelId, Command, ConsumerId, Event, IdMap, LaneId, Millis, Name, QueueId,
+    Reply, Seq, SeqSet, SessionId,
 };
 
 /// How much [`crate::Delivery::cost`] may be on its way to one client. This is all that a
@@ -45,6 +46,8 @@ pub(super) struct Channel {
 pub(super) struct Leases {
     pub seqs: SeqSet,
     pub body_bytes: u64,
+    /// For the few that have failed often: the earliest time for their next delivery.
+    pub next_due: RangeMap<Seq, Millis>,
 }
 
 /// A channel, by its session and its number there.

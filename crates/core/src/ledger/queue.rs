@@ -6,6 +6,7 @@ use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Extent, LaneIndex, QueueSpec, Reason};
+use crate::seqs::uniform_start;
 use crate::{Name, Rank, Seq, SeqSet};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -164,13 +165,6 @@ impl Lane {
 
     /// The longest start of `seqs` whose messages have all failed equally often, and how often.
     pub(crate) fn failures_at(&self, seqs: Range<Seq>) -> (Range<Seq>, u32) {
-        if self.failures.is_empty() {
-            return (seqs, 0);
-        }
-        match self.failures.overlapping(&seqs).next() {
-            None => (seqs, 0),
-            Some((failed, _)) if failed.start > seqs.start => (seqs.start..failed.start, 0),
-            Some((failed, &count)) => (seqs.start..failed.end.min(seqs.end), count),
-        }
+        uniform_start(&self.failures, seqs)
     }
 }
