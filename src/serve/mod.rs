@@ -15,7 +15,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-use warren_engine::{Broker, Config, Credentials, EngineError};
+use warren_engine::{Broker, Config, Credentials, EngineError, Listener};
 use warren_store::StoreError;
 
 pub use self::settings::{Settings, with_settings_file};
@@ -68,6 +68,12 @@ fn start_logging(level: LevelFilter) {
 async fn serve(settings: Settings, connections: &Handle) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut told_to_stop = async || {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
     let config = engine_config(&settings)?;
     // Before recovery, so that a client which comes early waits its turn instead of being refused.
     let amqp_listeners = settings.amqp_listen.bind("AMQP")?;
@@ -91,7 +97,7 @@ async fn serve(settings: Settings, connections: &Handle) -> anyhow::Result<()> {
     let amqp = warren_amqp::Server::new(broker.clone(), options);
     let adopt = |listener| {
         let _on_their_runtime = connections.enter();
-        tokio::net::TcpListener::from_std(listener)
+        Listener::new(listener)
     };
     let mut accepting = Vec::new();
     for listener in amqp_listeners {
@@ -110,15 +116,14 @@ async fn serve(settings: Settings, connections: &Handle) -> anyhow::Result<()> {
 
     tokio::select! {
         ended = &mut engine => return Ok(ended??),
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = told_to_stop() => {}
     }
     info!("stopping");
     accepting.iter().for_each(|task| task.abort());
     broker.stop();
     tokio::select! {
         ended = engine => ended??,
-        _ = interrupt.recv() => bail!("interrupted while stopping; nothing confirmed is lost"),
+        () = told_to_stop() => bail!("interrupted while stopping; nothing confirmed is lost"),
     }
     tokio::time::timeout(FAREWELL, amqp.all_closed()).await.ok();
     info!("stopped");

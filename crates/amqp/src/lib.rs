@@ -8,10 +8,9 @@ mod socket;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tracing::{Instrument, info_span, warn};
-use warren_engine::Broker;
+use tracing::{Instrument, info_span};
+use warren_engine::{Broker, Listener};
 
 #[derive(Debug, Clone)]
 pub struct Options {
@@ -37,24 +36,16 @@ impl Server {
     }
 
     /// Never returns. Connections outlive it, and end when the broker stops.
-    pub async fn accept(self, listener: TcpListener) {
+    pub async fn accept(self, mut listener: Listener) {
         loop {
-            match listener.accept().await {
-                Ok((stream, peer)) => {
-                    let (broker, options, open) =
-                        (self.broker.clone(), self.options.clone(), self.open.subscribe());
-                    let serve = async move {
-                        socket::serve(stream, peer, &broker, &options).await;
-                        drop(open);
-                    };
-                    tokio::spawn(serve.instrument(info_span!("amqp", %peer)));
-                }
-                Err(error) => {
-                    // Most likely out of file descriptors, which only time can cure.
-                    warn!("cannot accept an AMQP connection: {error}");
-                    tokio::time::sleep(Duration::from_millis(500)).await;
-                }
-            }
+            let (stream, peer) = listener.next().await;
+            let (broker, options, open) =
+                (self.broker.clone(), self.options.clone(), self.open.subscribe());
+            let serve = async move {
+                socket::serve(stream, peer, &broker, &options).await;
+                drop(open);
+            };
+            tokio::spawn(serve.instrument(info_span!("amqp", %peer)));
         }
     }
 

@@ -74,7 +74,10 @@ pub(crate) async fn serve(
             HangsUp::Broker
         }
         Err(_) => {
-            return warn!("connection dropped: no handshake within {:?}", options.handshake_timeout);
+            return warn!(
+                "connection dropped: no handshake within {:?}",
+                options.handshake_timeout
+            );
         }
     };
     debug!("connection closed");

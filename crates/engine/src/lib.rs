@@ -7,6 +7,7 @@ mod access;
 mod clock;
 mod driver;
 mod link;
+mod listener;
 mod memory;
 mod raft;
 mod upkeep;
@@ -26,6 +27,7 @@ pub use crate::access::{Account, Credentials, LoginError};
 use crate::clock::Clock;
 use crate::driver::{Driver, Input};
 pub use crate::link::Link;
+pub use crate::listener::Listener;
 use crate::memory::MemoryGauge;
 use crate::upkeep::Upkeep;
 
