@@ -103,3 +103,32 @@ async fn the_index_of_a_wide_fan_out_stays_on_disk() {
     assert!(broker.resident_bytes() < 80 * MIB, "{} bytes are resident", broker.resident_bytes());
     assert_eq!(client.ready("copy-199").await, 6000);
 }
+
+/// Their messages lie scattered through the log, so checkpoints gather and merge them.
+#[tokio::test]
+async fn queues_that_filled_together_keep_their_messages_in_order() {
+    const QUEUES: usize = 1000;
+    const EACH: usize = 500;
+    let mut broker = Broker::start().await;
+    let client = broker.client().await;
+    for queue in 0..QUEUES {
+        client.declare(&queue.to_string()).await;
+    }
+    let body = |queue, number| format!("message {number} of queue {queue}");
+    let mut publisher = Raw::open(&broker).await;
+    for number in 0..EACH {
+        let round = (0..QUEUES)
+            .map(|queue| Raw::plain_publish(&queue.to_string(), body(queue, number).as_bytes()));
+        publisher.write(&round.collect::<Vec<_>>().concat()).await;
+    }
+    let close = Method::ConnectionClose { code: 200, text: b"", class: 0, method: 0 };
+    publisher.call(close, MethodId::ConnectionCloseOk).await;
+
+    broker.crash_and_restart().await;
+
+    let client = broker.client().await;
+    for queue in [0, QUEUES / 2, QUEUES - 1] {
+        let expected = Vec::from_iter((0..EACH).map(|number| body(queue, number)));
+        assert_eq!(client.drain(&queue.to_string()).await, expected);
+    }
+}
