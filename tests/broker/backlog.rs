@@ -2,7 +2,7 @@
 
 use std::iter::repeat_n;
 
-use warren_wire::{Method, MethodId, Table};
+use warren_wire::{Method, MethodId, Table, put_method};
 
 use crate::support::{Broker, Raw, arguments, dead_letter_to, eventually, text};
 
@@ -131,4 +131,37 @@ async fn queues_that_filled_together_keep_their_messages_in_order() {
         let expected = Vec::from_iter((0..EACH).map(|number| body(queue, number)));
         assert_eq!(client.drain(&queue.to_string()).await, expected);
     }
+}
+
+#[tokio::test]
+async fn a_dead_letter_that_has_to_be_read_from_disk_outlives_a_purge_and_a_delete() {
+    let mut broker = Broker::start().await;
+    let client = broker.client().await;
+    client.declare("dead").await;
+    client.declare_with("jobs", dead_letter_to("dead", [])).await;
+    client.put("jobs", &["rejected"]).await;
+    publish_mib(&broker, "jobs", 8).await;
+    broker.stop_and_restart().await;
+    // Reading on pushes the first message out of the cache.
+    let mut worker = Raw::open(&broker).await;
+    for _ in 0..500 {
+        worker.call(Method::BasicGet { queue: "jobs", no_ack: false }, MethodId::BasicGetOk).await;
+    }
+
+    let mut at_once = Vec::new();
+    for method in [
+        Method::BasicReject { delivery_tag: 1, requeue: false },
+        Method::QueuePurge { queue: "jobs", no_wait: true },
+        Method::QueueDelete { queue: "jobs", if_unused: false, if_empty: false, no_wait: true },
+        Method::BasicNack { delivery_tag: 500, multiple: true, requeue: false },
+    ] {
+        put_method(&mut at_once, Raw::CHANNEL, &method);
+    }
+    worker.write(&at_once).await;
+
+    let client = broker.client().await;
+    client.wait_until_ready("dead", 1).await;
+    assert!(!client.has_queue("jobs").await);
+    broker.crash_and_restart().await;
+    assert_eq!(broker.client().await.drain("dead").await, ["rejected"]);
 }

@@ -63,6 +63,7 @@ impl Store {
         let is_low = free < self.watermark || (reserved == 0 && !self.spares.can_grow());
         Room {
             reserved,
+            free,
             unreserved: free.saturating_sub(self.watermark),
             alarm: is_low.then_some(Alarm::Disk),
         }

@@ -57,7 +57,7 @@ impl Dispatcher {
         let Some(mut block) = self.fetch(lane, seqs.start) else { return false };
         block.keep_at_most(LETTERS_IN_A_STEP.min(seqs.end - seqs.start));
         let run = block.run();
-        if !self.has_room_for(run.data.len() as u64) {
+        if !self.has_room_to_move(run.data.len() as u64) {
             self.wait_for_room(id, run.data.len() as u64);
             return false;
         }

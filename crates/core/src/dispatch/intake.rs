@@ -13,6 +13,8 @@ pub struct Room {
     pub reserved: u64,
     /// Free on disk above the watermark: enough to take one outsized command at a time.
     pub unreserved: u64,
+    /// The same, with what lies below the watermark.
+    pub free: u64,
     pub alarm: Option<Alarm>,
 }
 
@@ -68,7 +70,7 @@ impl Dispatcher {
     /// To be called whenever it may have changed, and after each commit.
     pub fn set_room(&mut self, room: Room) {
         self.intake.room = room;
-        if self.has_room_for(self.intake.starved_len) {
+        if self.has_room_to_move(self.intake.starved_len) {
             self.intake.starved_len = 0;
             for id in mem::take(&mut self.intake.starved) {
                 if let Some(queue) = self.queues.get_mut(&id) {
@@ -91,12 +93,21 @@ impl Dispatcher {
         }
     }
 
-    pub(super) fn has_room_for(&self, len: u64) -> bool {
-        let Room { reserved, unreserved, alarm } = self.intake.room;
-        let pending = self.journal.pending_len();
-        let fits = pending + len <= reserved
-            || (self.uncommitted() == 0 && pending < reserved && len <= unreserved);
-        len == 0 || (alarm.is_none() && fits)
+    fn has_room_for(&self, len: u64) -> bool {
+        let Room { unreserved, alarm, .. } = self.intake.room;
+        len == 0 || (alarm.is_none() && self.fits(len, unreserved))
+    }
+
+    /// Dead letters ignore alarms. A move frees as much as it takes, and until it is made nobody
+    /// can drain the message, so a disk full of them would stay full.
+    pub(super) fn has_room_to_move(&self, len: u64) -> bool {
+        self.fits(len, self.intake.room.free)
+    }
+
+    fn fits(&self, len: u64, beyond_reserve: u64) -> bool {
+        let (pending, reserved) = (self.journal.pending_len(), self.intake.room.reserved);
+        pending + len <= reserved
+            || (self.uncommitted() == 0 && pending < reserved && len <= beyond_reserve)
     }
 
     /// Wakes the queue once there is room for `len` bytes.
@@ -118,7 +129,7 @@ impl Dispatcher {
 
     /// A wait for the log to catch up is too short to mention.
     fn tell_if_blocked(&mut self, id: SessionId) {
-        let Room { reserved, unreserved, alarm } = self.intake.room;
+        let Room { reserved, unreserved, alarm, .. } = self.intake.room;
         let session = self.sessions.get_mut(&id).expect("it holds commands");
         let too_big =
             session.held.front().is_some_and(|next| next.cost() > reserved.max(unreserved));
