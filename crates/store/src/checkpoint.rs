@@ -39,6 +39,8 @@ pub(crate) struct History {
     pub manifest_len: u64,
     /// Packs of attempts that ran out of space after a manifest may have named them.
     pub abandoned: Vec<FileId>,
+    /// Whether the last attempt ran out of space.
+    pub fell_short: bool,
 }
 
 impl Store {
@@ -54,7 +56,9 @@ impl Store {
         let needed =
             3 * (history.manifest_len + INDEX_ENTRY * extents as u64) + self.layout.segment_len / 4;
         self.spares.free_up(needed)?;
-        let spare_space = self.spares.free().saturating_sub(needed);
+        // Compaction only guesses what it will take, and must not keep dead files from being freed.
+        let fell_short = std::mem::replace(&mut history.fell_short, true);
+        let spare_space = if fell_short { 0 } else { self.spares.free().saturating_sub(needed) };
         let is_low = self.spares.free() < self.watermark;
 
         let mut pack = PackWriter::new(&self.files, history.next_pack);
@@ -87,6 +91,8 @@ impl Store {
         let manifest =
             Manifest { layout: self.layout, replay_from, next_pack, files, consensus, ledger };
         history.manifest_len = manifest.publish(&self.files)?;
+
+        history.fell_short = false;
 
         let passed = (history.first_segment..replay_from.segment).map(FileId::Segment);
         let mut garbage: Vec<_> = history

@@ -61,10 +61,13 @@ impl Store {
         // One segment is kept for acks, so that a full disk can be drained.
         let reserved = self.spares.reserved().saturating_sub(self.layout.segment_len);
         let is_low = free < self.watermark || (reserved == 0 && !self.spares.can_grow());
+        // Whatever takes more than the reserve must leave enough to replace the spare that it used.
+        let for_moves = free.saturating_sub(2 * self.layout.segment_len);
         Room {
             reserved,
-            free,
-            unreserved: free.saturating_sub(self.watermark),
+            largest_reserved: self.layout.segment_len / 2,
+            for_publishes: for_moves.min(free.saturating_sub(self.watermark)),
+            for_moves,
             alarm: is_low.then_some(Alarm::Disk),
         }
     }

@@ -133,6 +133,7 @@ impl Recovery {
             next_pack: manifest.next_pack,
             manifest_len,
             abandoned: Vec::new(),
+            fell_short: false,
         };
         let store = Store::new(files, layout, spares, history, watermark);
         store.tidy(&[], false)?;

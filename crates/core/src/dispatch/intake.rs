@@ -11,10 +11,11 @@ use crate::{Alarm, Call, Command, Event, QueueId, SessionId};
 pub struct Room {
     /// Set aside on disk already, beyond what is kept for acks.
     pub reserved: u64,
-    /// Free on disk above the watermark: enough to take one outsized command at a time.
-    pub unreserved: u64,
-    /// The same, with what lies below the watermark.
-    pub free: u64,
+    /// The most of it that one command can use.
+    pub largest_reserved: u64,
+    /// What more could be had from the disk, by a publish and by a dead letter.
+    pub for_publishes: u64,
+    pub for_moves: u64,
     pub alarm: Option<Alarm>,
 }
 
@@ -94,20 +95,25 @@ impl Dispatcher {
     }
 
     fn has_room_for(&self, len: u64) -> bool {
-        let Room { unreserved, alarm, .. } = self.intake.room;
-        len == 0 || (alarm.is_none() && self.fits(len, unreserved))
+        let Room { for_publishes, alarm, .. } = self.intake.room;
+        len == 0 || (alarm.is_none() && self.fits(len, for_publishes))
     }
 
     /// Dead letters ignore alarms. A move frees as much as it takes, and until it is made nobody
     /// can drain the message, so a disk full of them would stay full.
     pub(super) fn has_room_to_move(&self, len: u64) -> bool {
-        self.fits(len, self.intake.room.free)
+        self.fits(len, self.intake.room.for_moves)
     }
 
-    fn fits(&self, len: u64, beyond_reserve: u64) -> bool {
-        let (pending, reserved) = (self.journal.pending_len(), self.intake.room.reserved);
-        pending + len <= reserved
-            || (self.uncommitted() == 0 && pending < reserved && len <= beyond_reserve)
+    /// One command may overdraw the reserve, if the disk can make up for it.
+    fn fits(&self, len: u64, obtainable: u64) -> bool {
+        let Room { reserved, largest_reserved, .. } = self.intake.room;
+        let pending = self.journal.pending_len();
+        if len <= obtainable {
+            pending < reserved
+        } else {
+            len <= largest_reserved && pending + len <= reserved
+        }
     }
 
     /// Wakes the queue once there is room for `len` bytes.
@@ -129,10 +135,12 @@ impl Dispatcher {
 
     /// A wait for the log to catch up is too short to mention.
     fn tell_if_blocked(&mut self, id: SessionId) {
-        let Room { reserved, unreserved, alarm, .. } = self.intake.room;
+        let Room { largest_reserved, for_publishes, alarm, .. } = self.intake.room;
         let session = self.sessions.get_mut(&id).expect("it holds commands");
-        let too_big =
-            session.held.front().is_some_and(|next| next.cost() > reserved.max(unreserved));
+        let too_big = session
+            .held
+            .front()
+            .is_some_and(|next| next.cost() > largest_reserved.max(for_publishes));
         let Some(alarm) = alarm.or(too_big.then_some(Alarm::Disk)) else { return };
         if !mem::replace(&mut session.blocked, true) {
             self.outbox.send(id, 0, Event::Blocked(alarm));
