@@ -110,14 +110,28 @@ impl Manifest {
         // The copy goes first, so it is never the older one. The first folder sync also makes the
         // files that both of them name certain to exist.
         for name in [COPY_NAME, NAME] {
-            let draft = files.create(DRAFT_NAME)?;
-            draft.write(0, [&bytes[..]])?;
-            draft.sync()?;
-            files.sync()?;
-            files.rename(DRAFT_NAME, name)?;
+            replace(files, name, &bytes)?;
         }
         files.sync().map(|()| bytes.len() as u64)
     }
+}
+
+/// Makes the copy the same as the checkpoint or, on a full disk, removes it.
+pub(crate) fn renew_copy(files: &Files) -> Result<()> {
+    files.remove(COPY_NAME)?;
+    let original = files.open(NAME)?;
+    match replace(files, COPY_NAME, &original.read(0, original.size()?)?) {
+        Err(StoreError::Full { .. }) => Ok(()),
+        other => other,
+    }
+}
+
+fn replace(files: &Files, name: &str, bytes: &[u8]) -> Result<()> {
+    let draft = files.create(DRAFT_NAME)?;
+    draft.write(0, [bytes])?;
+    draft.sync()?;
+    files.sync()?;
+    files.rename(DRAFT_NAME, name)
 }
 
 /// Every file that the ledger's index points into.

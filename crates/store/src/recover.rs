@@ -115,7 +115,7 @@ impl Recovery {
         let is_copy_current = Manifest::read(&files, manifest::COPY_NAME)
             .is_ok_and(|(copy, _)| copy.next_pack == manifest.next_pack);
         if !is_copy_current {
-            files.remove(manifest::COPY_NAME)?;
+            manifest::renew_copy(&files)?;
         }
         for &id in present.keys() {
             if !is_needed(id, &manifest) || (matches!(id, FileId::Segment(_)) && id >= past_spares)
