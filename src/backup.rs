@@ -4,16 +4,13 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use percent_encoding::percent_decode_str;
 use tempfile::NamedTempFile;
-use url::Url;
+use ureq::http::Method;
 use warren_store::{ArchiveError, Folder};
 
+use crate::api::Api;
 use crate::progress::MessageBar;
 
 const BUFFER: usize = 256 << 10;
@@ -23,15 +20,8 @@ pub struct BackupArgs {
     /// Where to put it. A file of this name is replaced only once the backup is whole
     file: PathBuf,
 
-    /// The broker, as http://USER:PASSWORD@HOST:PORT. The user must be an administrator
-    // Kept as text because clap quotes a value that fails to parse, password and all.
-    #[arg(
-        long,
-        env = "WARREN_HTTP_URL",
-        hide_env_values = true,
-        default_value = "http://localhost:15672"
-    )]
-    http_url: String,
+    #[command(flatten)]
+    api: Api,
 }
 
 #[derive(clap::Args)]
@@ -53,7 +43,8 @@ pub fn backup(args: BackupArgs) -> Result<()> {
         args.file.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
     // Readable by its owner alone, as it holds messages and password hashes.
     let draft = NamedTempFile::new_in(folder).with_context(|| format!("cannot write {name}"))?;
-    let saved = Saved { from: download(&args.http_url)?, to: draft.as_file() };
+    let download = args.api.call(Method::GET, &["backup"], None).context("cannot get a backup")?;
+    let saved = Saved { from: download, to: draft.as_file() };
     let mut bar = MessageBar::new();
     match warren_store::check_archive(BufReader::with_capacity(BUFFER, saved), |progress| {
         bar.show(progress)
@@ -82,30 +73,6 @@ pub fn restore(args: RestoreArgs) -> Result<()> {
     .with_context(|| format!("cannot restore {name} to {place}"))?;
     println!("restored {} to {place}", bar.finish());
     Ok(())
-}
-
-fn download(address: &str) -> Result<impl Read + use<>> {
-    let url = Url::parse(address).ok().filter(|url| url.scheme() == "http");
-    let url = url.context("bad HTTP URL: expected http://USER:PASSWORD@HOST:PORT")?;
-    let (user, password) = match url.username() {
-        "" => ("guest", "guest"),
-        user => (user, url.password().unwrap_or_default()),
-    };
-    let login: Vec<u8> = [user, ":", password].into_iter().flat_map(percent_decode_str).collect();
-    let base =
-        format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
-
-    // No proxy: one named in the environment would be shown the password and every message.
-    let config =
-        ureq::Agent::config_builder().proxy(None).timeout_connect(Some(Duration::from_secs(10)));
-    let request = config.build().new_agent().get(format!("{base}/api/backup"));
-    match request.header("Authorization", format!("Basic {}", STANDARD.encode(login))).call() {
-        Ok(response) => Ok(response.into_body().into_reader()),
-        Err(ureq::Error::StatusCode(401)) => {
-            bail!("{base} refused user {user:?}: a backup takes an administrator's login")
-        }
-        Err(error) => Err(error).with_context(|| format!("cannot get a backup from {base}")),
-    }
 }
 
 /// Writes down all that is read through it, so that a backup is checked as it is saved.

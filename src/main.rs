@@ -1,8 +1,10 @@
 //! The `warren` command.
 
+mod api;
 mod backup;
 mod bench;
 mod client;
+mod cluster;
 mod progress;
 mod publish;
 mod serve;
@@ -16,11 +18,13 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 #[command(name = "warren", version, about)]
 enum Command {
     /// Run the broker in the foreground
-    Serve(serve::Settings),
+    Serve(Box<serve::Settings>),
     /// Publish one message, or each line of standard input, to a queue
     Publish(publish::Args),
     /// Measure the rate and latency of any AMQP 0-9-1 broker
     Bench(bench::Args),
+    /// Look at a cluster, change its members, or recover it
+    Cluster(cluster::Args),
     /// Save a running broker's definitions and messages to one file
     Backup(backup::BackupArgs),
     /// Make a data folder from a backup
@@ -47,8 +51,9 @@ fn main() -> ExitCode {
 fn run() -> anyhow::Result<()> {
     let matches = serve::with_settings_file(Command::command())?.try_get_matches()?;
     match Command::from_arg_matches(&matches)? {
-        Command::Serve(settings) => serve::run(settings),
+        Command::Serve(settings) => serve::run(&settings),
         Command::Publish(args) => client::block_on(publish::run(args)),
+        Command::Cluster(args) => cluster::run(args),
         Command::Backup(args) => backup::backup(args),
         Command::Restore(args) => backup::restore(args),
         Command::Verify(args) => verify::run(args),

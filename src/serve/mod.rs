@@ -1,5 +1,6 @@
 //! `warren serve`: starts the engine and the front doors, and stops them on a signal.
 
+mod cluster;
 mod listen;
 mod settings;
 
@@ -7,15 +8,15 @@ use std::io::{self, IsTerminal, Write};
 use std::net::TcpListener;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::level_filters::LevelFilter;
 use tracing::{info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-use warren_engine::{Broker, Config, Credentials, EngineError, Listener};
+use warren_engine::{Broker, ClusterConfig, Config, Credentials, EngineError, Listener};
 use warren_store::StoreError;
 
 pub use self::settings::{Settings, with_settings_file};
@@ -23,12 +24,45 @@ pub use self::settings::{Settings, with_settings_file};
 /// How long clients get to hear that the broker has stopped. Their messages are on disk by then.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-pub fn run(settings: Settings) -> anyhow::Result<()> {
+pub fn run(settings: &Settings) -> anyhow::Result<()> {
     start_logging(settings.log_level);
     // Each connection takes a file descriptor, and the usual soft limit is 1,024.
     let most_files = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: most_files, maximum: most_files }).ok();
+    loop {
+        let (cluster, for_peers) = settings.cluster.bind()?;
+        let config = engine_config(settings, cluster)?;
+        let Err(error) = serve_on_new_runtimes(settings, config.clone(), for_peers) else {
+            return Ok(());
+        };
+        if !repair(&config, error.downcast()?)? {
+            return Ok(());
+        }
+    }
+}
 
+/// Returns whether the node is to start again. It does not if it was told to stop meanwhile.
+fn repair(config: &Config, error: EngineError) -> anyhow::Result<bool> {
+    Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let mut signals = Signals::new()?;
+        let repaired = tokio::select! {
+            repaired = warren_engine::repair(config, error) => repaired,
+            () = signals.told_to_stop() => return Ok(false),
+        };
+        match repaired {
+            Err(error @ EngineError::Store(StoreError::Damaged { .. })) => {
+                bail!("{error}. `warren verify --salvage` saves what can still be read")
+            }
+            other => Ok(other.map(|()| true)?),
+        }
+    })
+}
+
+fn serve_on_new_runtimes(
+    settings: &Settings,
+    config: Config,
+    for_peers: Vec<TcpListener>,
+) -> anyhow::Result<()> {
     // On a small machine, waking another thread costs more than a connection's work does.
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = settings.connection_threads.map_or(cores.saturating_sub(2).min(8), usize::from);
@@ -42,15 +76,27 @@ pub fn run(settings: Settings) -> anyhow::Result<()> {
                 .build()
         })
         .transpose()?;
-    let result = engine.block_on(serve(settings, connections.as_ref().unwrap_or(&engine).handle()));
+    let for_connections = connections.as_ref().unwrap_or(&engine).handle();
+    let result = engine.block_on(serve(settings, config, for_peers, for_connections));
     // After a fault, a thread may be stuck on the disk for good.
     engine.shutdown_background();
-    result.map_err(|error| match error.downcast_ref() {
-        Some(EngineError::Store(StoreError::Damaged { .. })) => {
-            anyhow!("{error}. `warren verify --salvage` saves what can still be read")
+    result
+}
+
+struct Signals([Signal; 2]);
+
+impl Signals {
+    fn new() -> io::Result<Self> {
+        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
+    }
+
+    async fn told_to_stop(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
         }
-        _ => error,
-    })
+    }
 }
 
 fn start_logging(level: LevelFilter) {
@@ -65,20 +111,19 @@ fn start_logging(level: LevelFilter) {
         .init();
 }
 
-async fn serve(settings: Settings, connections: &Handle) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut told_to_stop = async || {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
-    let config = engine_config(&settings)?;
+async fn serve(
+    settings: &Settings,
+    config: Config,
+    for_peers: Vec<TcpListener>,
+    connections: &Handle,
+) -> anyhow::Result<()> {
+    let mut signals = Signals::new()?;
     // Before recovery, so that a client which comes early waits its turn instead of being refused.
     let amqp_listeners = settings.amqp_listen.bind("AMQP")?;
     let http_listeners = settings.http_listen.bind("HTTP")?;
-    let (broker, mut engine) = Broker::start(config).await?;
+    let peer_places = urls("cluster", &for_peers)?;
+    let for_peers = for_peers.into_iter().map(tokio::net::TcpListener::from_std);
+    let (broker, mut engine) = Broker::start(config, for_peers.collect::<Result<_, _>>()?).await?;
     for (name, listen) in
         [("sqs_listen", &settings.sqs_listen), ("metrics_listen", &settings.metrics_listen)]
     {
@@ -87,7 +132,8 @@ async fn serve(settings: Settings, connections: &Handle) -> anyhow::Result<()> {
         }
     }
 
-    let places = [urls("amqp", &amqp_listeners)?, urls("http", &http_listeners)?].concat();
+    let places =
+        [urls("amqp", &amqp_listeners)?, urls("http", &http_listeners)?, peer_places].concat();
     let options = warren_amqp::Options {
         max_message_size: settings.max_message_size.as_u64(),
         heartbeat: settings.heartbeat,
@@ -116,21 +162,20 @@ async fn serve(settings: Settings, connections: &Handle) -> anyhow::Result<()> {
 
     tokio::select! {
         ended = &mut engine => return Ok(ended??),
-        () = told_to_stop() => {}
+        () = signals.told_to_stop() => {}
     }
     info!("stopping");
     accepting.iter().for_each(|task| task.abort());
-    broker.stop();
     tokio::select! {
-        ended = engine => ended??,
-        () = told_to_stop() => bail!("interrupted while stopping; nothing confirmed is lost"),
+        ((), ended) = async { tokio::join!(broker.stop(), engine) } => ended??,
+        () = signals.told_to_stop() => bail!("interrupted while stopping; nothing confirmed is lost"),
     }
     tokio::time::timeout(FAREWELL, amqp.all_closed()).await.ok();
     info!("stopped");
     Ok(())
 }
 
-fn engine_config(settings: &Settings) -> anyhow::Result<Config> {
+fn engine_config(settings: &Settings, cluster: Option<ClusterConfig>) -> anyhow::Result<Config> {
     let first_user = match (settings.default_user.clone(), settings.default_password.clone()) {
         (None, None) => Credentials::guest(),
         (Some(name), Some(password)) => Credentials { name, password: password.into() },
@@ -139,6 +184,8 @@ fn engine_config(settings: &Settings) -> anyhow::Result<Config> {
         ),
     };
     Ok(Config {
+        node: settings.cluster.node(),
+        cluster,
         data_dir: settings.data_dir.clone(),
         disk_watermark: settings.disk_watermark.map(|size| size.as_u64()),
         memory_watermark: settings.memory_watermark.map(|size| size.as_u64()),

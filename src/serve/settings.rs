@@ -13,6 +13,7 @@ use clap::{Arg, Args, Command};
 use toml::de::{DeTable, DeValue};
 use tracing::level_filters::LevelFilter;
 
+use super::cluster::ClusterSettings;
 use super::listen::Listen;
 
 /// The most that RabbitMQ can be set to, and so the most that any program depends on.
@@ -32,7 +33,7 @@ pub struct Settings {
     #[arg(long, env = "WARREN_AMQP_LISTEN", value_name = "ADDR", default_value = "5672")]
     pub amqp_listen: Listen,
 
-    /// The same, for the health check
+    /// The same, for the HTTP API
     #[arg(long, env = "WARREN_HTTP_LISTEN", value_name = "ADDR", default_value = "15672")]
     pub http_listen: Listen,
 
@@ -43,6 +44,9 @@ pub struct Settings {
     /// Accepted and unused: this version has no metrics
     #[arg(long, env = "WARREN_METRICS_LISTEN", value_name = "ADDR")]
     pub metrics_listen: Option<Listen>,
+
+    #[command(flatten)]
+    pub cluster: ClusterSettings,
 
     /// The administrator that a new data folder gets instead of guest
     #[arg(long, env = "WARREN_DEFAULT_USER", value_name = "NAME", value_parser = NonEmptyStringValueParser::new())]
@@ -184,6 +188,7 @@ fn read_file(path: &Path, serve: &Command) -> anyhow::Result<Vec<(String, String
             bail!("{place}: `{key}` is set twice");
         }
         let value = as_flag_value(value.get_ref())
+            .filter(|_| key == "peers" || !value.get_ref().is_table())
             .with_context(|| format!("{place}: `{key}` takes text or a whole number"))?;
         if value.is_empty() && key == "vhosts" {
             continue;
@@ -211,6 +216,12 @@ fn as_flag_value(value: &DeValue) -> Option<String> {
                 .collect::<Option<Vec<_>>>()?
                 .join(","),
         ),
+        DeValue::Table(pairs) => {
+            let pairs = pairs.iter().map(|(key, value)| {
+                Some(format!("{}={}", key.get_ref(), value.get_ref().as_str()?))
+            });
+            Some(pairs.collect::<Option<Vec<_>>>()?.join(","))
+        }
         _ => None,
     }
 }

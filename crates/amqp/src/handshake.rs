@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use warren_core::{Call, Command, Event};
-use warren_engine::{Broker, Credentials, Link, LoginError};
+use warren_engine::{Broker, Credentials, Link, LoginError, Unavailable};
 use warren_wire::{
     Frame, FrameKind, LongString, Method, MethodId, PROTOCOL_HEADER, Refusal, ReplyCode, Table,
     TableBuf, Value, put_method,
@@ -89,14 +89,11 @@ impl Handshake<'_> {
         link.send(vec![Command::Call(0, Call::Connect { vhost: vhost.into() }.into())]);
         match link.next().await {
             Some(Event::Reply(Ok(_))) => self.send(&Method::ConnectionOpenOk).await?,
+            Some(Event::Closed(refusal)) => return Err(Fault::from(refusal).into()),
             Some(Event::Reply(Err(refusal))) => {
                 return Err(Fault::of(MethodId::ConnectionOpen, refusal).into());
             }
-            _ => {
-                return Err(
-                    Fault::from(ReplyCode::ConnectionForced.because(LoginError::Stopped)).into()
-                );
-            }
+            _ => return Err(unavailable(Unavailable::Stopping)),
         }
         Ok(Opened { client, heartbeat, link })
     }
@@ -146,6 +143,10 @@ impl Handshake<'_> {
         let credentials = credentials(mechanism, response.0)
             .map_err(|refusal| Fault::of(MethodId::ConnectionStartOk, refusal))?;
         if let Err(cause) = self.broker.log_in(&credentials, peer).await {
+            // Clients try again after this, which they do not after a refused login.
+            if let LoginError::Unavailable(cause) = cause {
+                return Err(unavailable(cause));
+            }
             if can("authentication_failure_close") {
                 let reason = format!(
                     "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
@@ -244,6 +245,10 @@ impl Handshake<'_> {
 
 fn decode(payload: &[u8]) -> Result<Method<'_>, Fault> {
     Ok(Method::decode(payload)?)
+}
+
+fn unavailable(cause: Unavailable) -> HandshakeError {
+    Fault::from(ReplyCode::ConnectionForced.because(cause)).into()
 }
 
 fn unexpected(payload: &[u8], state: &str) -> HandshakeError {

@@ -3,23 +3,27 @@
 //!
 //! The [`Ledger`] is the replicated state, and changes only by applying records. The
 //! [`Dispatcher`] runs on the leader: it turns clients' [`Command`]s into records, and holds back
-//! each [`Event`] until the [`Batch`] that it depends on is committed.
+//! each [`Event`] until the [`Batch`] that it depends on is committed. In a cluster, each node's
+//! [`Gateway`] carries its sessions from one leader to the next.
 
 mod arguments;
 mod death;
 mod dispatch;
+mod gateway;
 mod ids;
 mod ledger;
 mod message;
 mod protocol;
+mod query;
 mod routing;
 mod seqs;
 
 pub use death::with_delivery_count;
 pub use dispatch::{Dispatcher, Load, Loaded, Parked, Room, Source};
+pub use gateway::{Forward, Gateway, Notice, Receipt};
 pub use ids::{
-    Address, BatchNo, ChannelId, ConsumerId, IdMap, LaneId, Millis, Name, QueueId, Rank, Seq,
-    SessionId,
+    Address, BatchNo, ChannelId, ConsumerId, IdMap, LaneId, Millis, Name, NodeId, QueueId, Rank,
+    Seq, SessionId,
 };
 pub use ledger::{
     Batch, Binding, Churn, Destination, ExchangeKind, ExchangeSpec, Extent, FileId, Lane,
@@ -30,4 +34,5 @@ pub use protocol::{
     Alarm, Call, Command, Consume, DIRECT_REPLY_TO, Delivery, Event, Outcome, Publish, Reply,
     Settle, Transaction,
 };
+pub use query::{Finding, Query, QueueSummary};
 pub use seqs::SeqSet;

@@ -5,10 +5,10 @@ use std::fmt;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
-use warren_wire::{Refusal, TableBuf};
+use warren_wire::{Refusal, ReplyCode, TableBuf};
 
 use crate::{
-    Binding, ChannelId, ConsumerId, ExchangeSpec, LaneId, Millis, Name, QueueSpec, Run, Seq,
+    Binding, ChannelId, ConsumerId, ExchangeSpec, LaneId, Millis, Name, Notice, QueueSpec, Run, Seq,
 };
 
 /// The pseudo-queue of direct reply-to, and the start of the name of each real one.
@@ -196,6 +196,12 @@ pub enum Event {
     Unblocked,
     /// The broker has ended the session.
     Closed(Refusal),
+    /// For the node's [`crate::Gateway`]. No session sees it.
+    Notice(Notice),
+}
+
+pub(crate) fn shutdown() -> Refusal {
+    ReplyCode::ConnectionForced.because("broker forced connection closure with reason 'shutdown'")
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -5,9 +5,9 @@ use std::net::IpAddr;
 
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
-use warren_core::User;
+use warren_core::{Finding, Query, User};
 
-use crate::{Broker, random};
+use crate::{Broker, Unavailable, random};
 
 /// Everybody knows its password, so it works from this machine only.
 const GUEST: &str = "guest";
@@ -49,8 +49,8 @@ pub enum LoginError {
     Invalid,
     #[error("guest may log in from loopback only")]
     RemoteGuest,
-    #[error("the broker is shutting down")]
-    Stopped,
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
 }
 
 /// RabbitMQ's scheme, so that the two can exchange users: the salt, then SHA-256 of both.
@@ -64,10 +64,8 @@ impl Broker {
         credentials: &Credentials,
         from: IpAddr,
     ) -> Result<Account, LoginError> {
-        let name = credentials.name.clone();
-        let user = self.inspect(move |dispatcher| dispatcher.ledger().user(&name).cloned()).await;
         let User { password_hash: stored, administrator } =
-            user.ok_or(LoginError::Stopped)?.unwrap_or_default();
+            self.user(&credentials.name).await?.unwrap_or_default();
         let offered = hash(stored.get(..SALT_LEN).unwrap_or_default(), &credentials.password);
         if !bool::from(offered.ct_eq(&stored)) {
             return Err(LoginError::Invalid);
@@ -76,5 +74,17 @@ impl Broker {
             return Err(LoginError::RemoteGuest);
         }
         Ok(Account { administrator })
+    }
+
+    /// With no leader this node's own copy has to do, so that an operator can see what is wrong.
+    async fn user(&self, name: &str) -> Result<Option<User>, Unavailable> {
+        if let Ok(Finding::User(user)) = self.query(Query::User(name.into())).await {
+            return Ok(user);
+        }
+        let name = name.to_owned();
+        let own = self.inbox().inspect(move |state| {
+            (!state.ledger().is_new()).then(|| state.ledger().user(&name).cloned())
+        });
+        own.await.flatten().ok_or_else(|| self.excuse())
     }
 }

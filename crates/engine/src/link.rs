@@ -3,10 +3,10 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::mpsc;
-use warren_core::{Command, Event, Reply, SessionId};
+use warren_core::{Command, Event, Reply};
 
 use crate::Broker;
-use crate::driver::Input;
+use crate::driver::{FrontInput, Input};
 
 /// How many bytes of publishes may be on their way to the log from one session, and from all.
 const SESSION_CREDIT: u64 = 4 << 20;
@@ -14,7 +14,7 @@ const NODE_CREDIT: u64 = 16 << 20;
 
 /// Dropping it ends the session.
 pub struct Link {
-    id: SessionId,
+    id: u64,
     broker: Broker,
     events: mpsc::UnboundedReceiver<Event>,
     in_flight: u64,
@@ -23,10 +23,10 @@ pub struct Link {
 }
 
 impl Link {
-    pub(crate) fn new(id: SessionId, broker: Broker) -> Self {
+    pub(crate) fn new(id: u64, broker: Broker) -> Self {
         // The dispatcher bounds what it sends, by the delivery window and by this link's credit.
         let (sender, events) = mpsc::unbounded_channel();
-        broker.send(Input::Attach(id, sender));
+        broker.inbox().send(Input::Front(FrontInput::Open(id, sender)));
         Self { id, broker, events, in_flight: 0, is_blocked: false, has_consumed: false }
     }
 
@@ -51,7 +51,7 @@ impl Link {
         let cost = commands.iter().map(Command::cost).sum();
         self.in_flight += cost;
         self.broker.shared.in_flight.fetch_add(cost, Relaxed);
-        self.broker.send(Input::Commands(self.id, commands));
+        self.broker.inbox().send(Input::Front(FrontInput::Commands(self.id, commands)));
     }
 
     /// `None` once the engine has stopped. Safe to cancel.
@@ -83,6 +83,6 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         self.broker.shared.in_flight.fetch_sub(self.in_flight, Relaxed);
-        self.broker.send(Input::Detach(self.id));
+        self.broker.inbox().send(Input::Front(FrontInput::Close(self.id)));
     }
 }

@@ -1,8 +1,10 @@
 //! Warren's HTTP front door, in the shape of RabbitMQ's management API.
 
 mod backup;
+mod cluster;
 mod error;
 mod login;
+mod queues;
 
 use std::io;
 use std::net::SocketAddr;
@@ -22,7 +24,9 @@ pub async fn serve(listener: Listener, broker: Broker) -> io::Result<()> {
     let routes = Router::new()
         .route("/api/health/checks/ready-to-serve-clients", get(ready))
         .route("/api/backup", get(backup::download))
-        .fallback(async || ApiError::NotFound);
+        .merge(cluster::routes())
+        .merge(queues::routes())
+        .fallback(async || ApiError::not_found());
     let listener = Accepting(listener).tap_io(|stream| drop(stream.set_nodelay(true)));
     axum::serve(
         listener,
@@ -48,11 +52,11 @@ impl axum::serve::Listener for Accepting {
 
 /// Needs no login: it is for probes, and tells no more than a connection attempt would.
 async fn ready(State(broker): State<Broker>) -> (StatusCode, Json<Value>) {
-    if broker.is_ready().await {
-        return (StatusCode::OK, Json(json!({ "status": "ok" })));
+    match broker.readiness().await {
+        Ok(()) => (StatusCode::OK, Json(json!({ "status": "ok" }))),
+        Err(cause) => {
+            let failure = json!({ "status": "failed", "reason": cause.to_string() });
+            (StatusCode::SERVICE_UNAVAILABLE, Json(failure))
+        }
     }
-    (
-        StatusCode::SERVICE_UNAVAILABLE,
-        Json(json!({ "status": "failed", "reason": "the broker is shutting down" })),
-    )
 }

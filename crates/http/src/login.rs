@@ -25,7 +25,7 @@ impl FromRequestParts<Broker> for Administrator {
         match broker.log_in(&credentials, peer.ip()).await {
             Ok(account) if account.administrator => Ok(Self(credentials.name)),
             Ok(_) => Err(ApiError::NotAuthorized("Not administrator user")),
-            Err(LoginError::Stopped) => Err(ApiError::Stopping),
+            Err(LoginError::Unavailable(cause)) => Err(cause.into()),
             Err(cause) => {
                 warn!(%peer, "HTTP login refused for user {:?}: {cause}", credentials.name);
                 Err(ApiError::NotAuthorized("Login failed"))

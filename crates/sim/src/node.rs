@@ -42,7 +42,7 @@ impl Node {
             recovery.apply(&entry, placed)?;
         }
         let Recovered { store, log, tail, ledger, .. } = recovery.finish()?;
-        let mut dispatcher = Dispatcher::new(ledger, now);
+        let mut dispatcher = Dispatcher::new(ledger, now, false);
         dispatcher.add_vhost("/".into());
         Ok(Self {
             dispatcher,
@@ -122,7 +122,7 @@ impl Node {
     /// Begins, writes or adopts a checkpoint, whichever is next. Returns whether one was adopted.
     pub fn advance_checkpoint(&mut self, now: Millis) -> Result<bool> {
         if let Some(written) = self.written.take() {
-            self.dispatcher.adopt(self.tail.finish(written, now));
+            self.dispatcher.adopt(&self.tail.finish(written, now));
             return Ok(true);
         }
         match self.checkpoint.take().map(|checkpoint| self.store.write_checkpoint(checkpoint)) {
@@ -142,7 +142,7 @@ impl Node {
     }
 
     pub fn tidy(&mut self, idle: bool) -> Result<()> {
-        self.store.tidy(&self.tail.take_garbage(), idle)
+        self.store.tidy(&self.tail.take_garbage(u64::MAX), idle)
     }
 
     /// `None` unless all is committed and no checkpoint is under way.

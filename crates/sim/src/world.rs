@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use warren_core::{Command, Ledger, Millis, SessionId};
+use warren_core::{Command, Ledger, Millis, NodeId, SessionId};
 use warren_store::{Result, StoreError, View};
 
 use crate::clients::Client;
@@ -219,8 +219,9 @@ impl World {
 
     fn connect(&mut self) -> SessionId {
         self.sessions += 1;
-        self.clients.insert(SessionId(self.sessions), Client::connect(self.sessions));
-        SessionId(self.sessions)
+        let id = SessionId { node: NodeId(1), number: self.sessions };
+        self.clients.insert(id, Client::connect(self.sessions));
+        id
     }
 
     fn client_step(&mut self) {

@@ -1,20 +1,14 @@
-//! Backups: the ledger at one moment and its live messages, as one stream.
+//! Backups and snapshots: the ledger at one moment and its live messages, as one stream.
 //!
 //! After the preamble come items, each behind its length and checksum: the ledger, then every
 //! lane's runs in order, then an end mark.
 
-use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use warren_core::{Extent, FileId, IdMap, LaneId, Ledger, Messages};
+use warren_core::{Extent, IdMap, LaneId, Ledger, Messages};
 
-use crate::files::name_of;
-use crate::manifest::indexed_files;
-use crate::placements::Placements;
-use crate::read::{decode_page, for_each_live_run};
-use crate::{FORMAT_VERSION, Store, StoreError, preamble};
+use crate::{FORMAT_VERSION, Store, StoreError, View, preamble};
 
 const MAGIC: &[u8; 8] = b"WarrenBk";
 
@@ -54,50 +48,15 @@ enum Item {
     End,
 }
 
-/// The ledger at one moment. The files of its messages are not deleted while it lives.
-pub struct View {
-    ledger: Ledger,
-    placements: Placements,
-    pub(crate) files: Arc<BTreeSet<FileId>>,
-}
-
-impl View {
-    pub(crate) fn new(mut ledger: Ledger, placements: Placements) -> Self {
-        ledger.empty_transient_queues();
-        let files =
-            Arc::new(indexed_files(&ledger).into_iter().chain(placements.segments()).collect());
-        Self { ledger, placements, files }
-    }
-}
-
 impl Store {
     pub fn write_archive(&self, view: &View, out: &mut impl Write) -> Result<(), ArchiveError> {
         let mut bare = view.ledger.clone();
         bare.lanes_mut().for_each(|lane| lane.index = Default::default());
         out.write_all(&preamble::encode(MAGIC))?;
         put_item(out, &Item::Ledger(bare.into()), &[])?;
-        for (id, lane) in view.ledger.lanes() {
-            let live_spans = lane
-                .index
-                .spans
-                .iter()
-                .filter(|span| lane.live().count_within(span.seqs.clone()) > 0);
-            let indexed = live_spans.map(|span| {
-                decode_page(&self.files, &span.page).map(|extents| (span.file, extents))
-            });
-            for group in indexed.chain(view.placements.unindexed(lane).into_iter().map(Ok)) {
-                let (file, extents) = group?;
-                for_each_live_run(
-                    &self.files.open(&name_of(file))?,
-                    extents,
-                    lane.live(),
-                    |extent, data| {
-                        put_item(out, &Item::Run(id, Extent { at: 0, ..extent }), data)
-                            .map_err(ArchiveError::Io)
-                    },
-                )?;
-            }
-        }
+        self.for_each_run(view, |id, extent, data| {
+            Ok(put_item(out, &Item::Run(id, Extent { at: 0, ..extent }), data)?)
+        })?;
         put_item(out, &Item::End, &[])?;
         Ok(out.flush()?)
     }

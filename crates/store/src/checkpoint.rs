@@ -43,6 +43,13 @@ pub(crate) struct History {
     pub fell_short: bool,
 }
 
+impl History {
+    pub fn take_pack_number(&mut self) -> u64 {
+        self.next_pack += 1;
+        self.next_pack - 1
+    }
+}
+
 impl Store {
     /// After [`StoreError::Full`] the last checkpoint still stands, and another may be tried.
     pub fn write_checkpoint(&self, checkpoint: Checkpoint) -> Result<Written> {
@@ -61,8 +68,7 @@ impl Store {
         let spare_space = if fell_short { 0 } else { self.spares.free().saturating_sub(needed) };
         let is_low = self.spares.free() < self.watermark;
 
-        let mut pack = PackWriter::new(&self.files, history.next_pack);
-        history.next_pack += 1;
+        let mut pack = PackWriter::new(&self.files, history.take_pack_number());
         let pack_id = pack.id;
         let mut compaction =
             Compaction::new(&self.files, self.layout.segment_len, spare_space, extents as u64);

@@ -20,12 +20,14 @@ mod recover;
 mod restore;
 mod salvage;
 mod scan;
+mod set_aside;
 mod spares;
 mod tail;
+mod view;
 
 use std::sync::Arc;
 
-pub use archive::{ArchiveError, Progress, View, check_archive};
+pub use archive::{ArchiveError, Progress, check_archive};
 pub use checkpoint::{Checkpoint, Written};
 pub use disk::{Disk, DiskFile, Folder, Space};
 pub use error::{Result, StoreError};
@@ -34,9 +36,10 @@ pub use log::Log;
 pub use preamble::FORMAT_VERSION;
 pub use read::Read;
 pub use recover::{Options, Recovered, Recovery};
-pub use restore::restore;
+pub use restore::{Unpacked, restore};
 pub use salvage::{Loss, Report, verify};
 pub use tail::Tail;
+pub use view::View;
 use warren_core::{Alarm, FileId, Room};
 
 use crate::checkpoint::History;
@@ -85,6 +88,10 @@ impl Store {
 
     pub fn watermark(&self) -> u64 {
         self.watermark
+    }
+
+    pub fn segment_len(&self) -> u64 {
+        self.layout.segment_len
     }
 
     fn new(

@@ -11,10 +11,10 @@ use crate::frame::HEADER_LEN;
 use crate::manifest::{self, Layout, Manifest};
 use crate::scan::Scanner;
 use crate::spares::Spares;
-use crate::{Disk, Entry, Log, Placed, Result, Store, Tail};
+use crate::{Disk, Entry, Folder, Log, Placed, Result, Store, StoreError, Tail};
 
 /// Present while a folder is being made, so that half of one is not taken for a damaged one.
-const UNFINISHED: &str = "unfinished";
+pub(crate) const UNFINISHED: &str = "unfinished";
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Options {
@@ -83,7 +83,7 @@ impl Recovery {
     }
 
     /// The error for an entry, or else the checkpoint, that passed its checksum and makes no sense.
-    pub fn damaged(&self, entry: Option<Placed>, problem: &str) -> crate::StoreError {
+    pub fn damaged(&self, entry: Option<Placed>, problem: &str) -> StoreError {
         let name = entry
             .map_or(manifest::NAME.into(), |entry| name_of(FileId::Segment(entry.start.segment)));
         self.files.damaged(&name, problem)
@@ -145,6 +145,17 @@ impl Recovery {
 
 pub(crate) fn is_ours(name: &str) -> bool {
     name == UNFINISHED || name.starts_with(manifest::NAME) || id_of(name).is_some()
+}
+
+pub(crate) fn check_is_ours(files: &Files) -> Result<()> {
+    let has_ours = files.list()?.keys().any(|name| is_ours(name));
+    has_ours.then_some(()).ok_or_else(|| StoreError::NotOurs { path: files.0.path().into() })
+}
+
+impl Folder {
+    pub fn check_is_ours(self: &Arc<Self>) -> Result<()> {
+        check_is_ours(&Files(self.clone()))
+    }
 }
 
 fn create(files: &Files, options: Options) -> Result<()> {

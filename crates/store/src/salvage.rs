@@ -15,7 +15,7 @@ use crate::manifest::{self, Layout, Manifest};
 use crate::pack::PackWriter;
 use crate::placements::Placements;
 use crate::read::{decode_page, for_each_live_run, read_extents};
-use crate::recover::is_ours;
+use crate::recover::check_is_ours;
 use crate::scan::{Scanner, Segment};
 use crate::{Disk, Entry, Placed, Position, Progress, Result, StoreError};
 
@@ -48,9 +48,7 @@ pub fn verify(
     mut on_progress: impl FnMut(Progress),
 ) -> Result<Report> {
     let files = Files(disk);
-    if !files.list()?.keys().any(|name| is_ours(name)) {
-        return Err(StoreError::NotOurs { path: files.0.path().into() });
-    }
+    check_is_ours(&files)?;
     let mut report = Report::default();
     let manifest = match report.note(Manifest::read(&files, manifest::NAME))? {
         Some((manifest, _)) => manifest,
@@ -68,7 +66,7 @@ pub fn verify(
         logged: BTreeMap::new(),
     };
     survey.replay(&mut ledger, replay_from)?;
-    ledger.empty_transient_queues();
+    ledger.drop_transient();
 
     survey.check_lanes(&mut ledger.clone(), None, &mut on_progress)?;
     if salvage && !survey.report.damage.is_empty() {
@@ -117,23 +115,29 @@ struct Survey<'a> {
 impl Survey<'_> {
     /// Replays as a start-up would until it meets damage, and from there whatever can be read.
     fn replay(&mut self, ledger: &mut Ledger, from: Position) -> Result<()> {
-        let mut damaged_at = from;
+        let (mut damaged_at, mut batches) = (Some(from), Vec::<(Batch, Placed)>::new());
         if let Some(mut scanner) =
             self.report.note(Scanner::new(self.files.clone(), self.layout, from))?
         {
-            loop {
+            damaged_at = loop {
                 match self.report.note(scanner.next())? {
                     Some(Some((Entry { batch: Some(batch), .. }, placed))) => {
-                        if batch.number == ledger.batch() + 1 {
-                            self.apply(ledger, &batch, placed)?;
-                        }
+                        // In a cluster, a later leader's batch overrules any of its number or more.
+                        while batches.pop_if(|(last, _)| last.number >= batch.number).is_some() {}
+                        batches.push((batch, placed));
                     }
                     Some(Some(_)) => {}
-                    Some(None) => return Ok(()),
-                    None => break damaged_at = scanner.at,
+                    Some(None) => break None,
+                    None => break Some(scanner.at),
                 }
+            };
+        }
+        for (batch, placed) in batches {
+            if batch.number == ledger.batch() + 1 {
+                self.apply(ledger, &batch, placed)?;
             }
         }
+        let Some(damaged_at) = damaged_at else { return Ok(()) };
         let mut expected = damaged_at;
         for id in self.files.list_data()?.into_keys() {
             let FileId::Segment(number) = id else { continue };

@@ -39,7 +39,7 @@ pub struct Tail {
     pin: Arc<()>,
     /// Files that may go once the reads that hold the pin beside them, or an earlier one, are done.
     retired: VecDeque<(Arc<()>, Vec<FileId>)>,
-    /// Files that only a view still needs, and what each view needs.
+    /// Files that only a view or another node still needs, and what each view needs.
     garbage: Vec<FileId>,
     viewed: Vec<Weak<BTreeSet<FileId>>>,
 }
@@ -81,6 +81,12 @@ impl Tail {
         self.entries += 1;
     }
 
+    /// The ledger has been replaced by another node's, and a checkpoint of that is due at once.
+    pub fn skip_to(&mut self, ledger: &Ledger) {
+        (self.committed, self.placements) = (ledger.batch(), Placements::default());
+        (self.unfinished, self.finished_at) = (true, 0);
+    }
+
     pub fn committed(&self) -> BatchNo {
         self.committed
     }
@@ -108,7 +114,7 @@ impl Tail {
         Read { lane: load.lane, target, buffer, _pin: self.pin.clone() }
     }
 
-    /// A view of the dispatcher's ledger, whose batches must all be sealed and committed.
+    /// A view of a ledger whose batches must all be sealed and committed.
     pub fn view(&mut self, ledger: Ledger) -> View {
         assert_eq!(ledger.batch(), self.committed, "a view is of what is committed");
         let view = View::new(ledger, self.placements.clone());
@@ -186,8 +192,9 @@ impl Tail {
         (self.stage, self.finished_at, self.failed) = (Stage::Idle, now, true);
     }
 
-    /// Files that nothing needs any more, for [`crate::Store::tidy`].
-    pub fn take_garbage(&mut self) -> Vec<FileId> {
+    /// Files that nothing needs any more, for [`crate::Store::tidy`]. The log is kept from segment
+    /// `wanted_from` on, for nodes that lag.
+    pub fn take_garbage(&mut self, wanted_from: u64) -> Vec<FileId> {
         while let Some((_, files)) =
             self.retired.pop_front_if(|(pin, _)| Arc::strong_count(pin) == 1)
         {
@@ -197,6 +204,7 @@ impl Tail {
         let is_viewed = |id: &FileId| {
             self.viewed.iter().filter_map(Weak::upgrade).any(|files| files.contains(id))
         };
-        self.garbage.extract_if(.., |id| !is_viewed(id)).collect()
+        let is_wanted = |id: &FileId| matches!(*id, FileId::Segment(at) if at >= wanted_from);
+        self.garbage.extract_if(.., |id| !is_wanted(id) && !is_viewed(id)).collect()
     }
 }

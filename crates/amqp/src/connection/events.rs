@@ -37,7 +37,7 @@ impl Connection {
                 self.output.method(0, &Method::ConnectionUnblocked)
             }
             Event::Closed(refusal) => self.refuse(0, &refusal.into()),
-            Event::Blocked(_) | Event::Unblocked | Event::Credit(_) => {}
+            Event::Blocked(_) | Event::Unblocked | Event::Credit(_) | Event::Notice(_) => {}
         }
     }
 

@@ -22,7 +22,7 @@ pub(super) struct Consumer {
     queue: QueueId,
     priority: i64,
     limit: Option<u32>,
-    unsettled: u32,
+    pub unsettled: u32,
     /// When it was last served, or came.
     turn: u64,
 }
@@ -65,6 +65,7 @@ impl Dispatcher {
             turn,
         };
         self.consumers.insert(key, consumer);
+        self.log_reader(id, origin.session, true);
         self.elect_active(id);
         self.enlist(key);
         Ok(())
@@ -80,7 +81,7 @@ impl Dispatcher {
         queue.has_exclusive_consumer = false;
         queue.active.take_if(|active| *active == key);
         queue.last_used = now;
-        let was_last = queue.consumers.is_empty();
+        let was_last = queue.consumers.is_empty() && queue.absent_readers == 0;
         if was_last && self.ledger().queues[&id].spec.auto_delete && !self.stopping {
             return self.remove_queue(id);
         }
@@ -208,6 +209,16 @@ impl Dispatcher {
             if queue.ready > 0 {
                 self.wake(id);
             }
+        }
+    }
+
+    /// After a failover, the single active consumer is whichever holds messages.
+    pub(super) fn reinstate_active(&mut self, id: QueueId) {
+        let queue = self.queues.get_mut(&id).expect("the queue exists");
+        queue.consumers.sort_by_key(|key| self.consumers[key].unsettled == 0);
+        if queue.settings.single_active_consumer {
+            queue.active = queue.consumers.first().copied();
+            self.elect_active(id);
         }
     }
 

@@ -82,11 +82,8 @@ impl Dispatcher {
         let settings = Settings::parse(&spec, resource)?;
         let id = self.ledger().next_queue;
         self.router_mut(&vhost).queues.insert(name.clone(), id);
-        self.log_topology(Record::DeclareQueue { id, vhost, name, spec }, settings.durable);
-        self.queues.insert(
-            id,
-            QueueState { owner, ..QueueState::new(settings, &self.ledger().queues[&id], self.now) },
-        );
+        self.log_topology(Record::DeclareQueue { id, vhost, name, spec, owner }, settings.durable);
+        self.queues.insert(id, QueueState::new(settings, &self.ledger().queues[&id], self.now));
         if let Some(owner) = owner.and_then(|owner| self.sessions.get_mut(&owner)) {
             owner.exclusive_queues.insert(id);
         }
@@ -185,7 +182,7 @@ impl Dispatcher {
             owner.exclusive_queues.remove(&id);
         }
         for getter in queue.getters {
-            self.reply(getter.origin.session, 0, Ok(Reply::Empty));
+            self.reply_to_getter(getter.origin, 0, Reply::Empty);
         }
     }
 }

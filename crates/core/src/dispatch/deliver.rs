@@ -18,6 +18,7 @@ impl Dispatcher {
     /// Unless it is refused, the queue answers when it has the message or knows of none.
     pub(super) fn get(&mut self, origin: Origin, name: &str, no_ack: bool) -> Result<(), Refusal> {
         let id = self.use_queue(origin.session, name)?;
+        self.log_reader(id, origin.session, false);
         self.queue_mut(id).getters.push_back(Getter { origin, no_ack });
         self.pump(id);
         Ok(())
@@ -27,7 +28,7 @@ impl Dispatcher {
         let (now, queue) = (self.now, self.queue_mut(id));
         let Some(rank) = queue.head_rank() else {
             let Some(getter) = queue.getters.pop_front() else { return false };
-            self.reply(getter.origin.session, 0, Ok(Reply::Empty));
+            self.reply_to_getter(getter.origin, 0, Reply::Empty);
             return true;
         };
         let has_getter = !queue.getters.is_empty();
@@ -67,15 +68,17 @@ impl Dispatcher {
         let Getter { origin, no_ack } =
             self.queue_mut(id).getters.pop_front().expect("a getter waits");
         if !self.is_open(origin) {
-            return self.reply(origin.session, 0, Ok(Reply::Ignored));
+            return self.reply_to_getter(origin, 0, Reply::Ignored);
         }
         block.keep_at_most(1);
         let (delivery, after) = self.hand_over(block, origin, no_ack);
-        self.reply(
-            origin.session,
-            after,
-            Ok(Reply::Got { delivery, remaining: self.queues[&id].ready }),
-        );
+        let remaining = self.queues[&id].ready;
+        self.reply_to_getter(origin, after, Reply::Got { delivery, remaining });
+    }
+
+    /// Unlike other replies this is not logged. If it is lost, the call is simply made again.
+    pub(super) fn reply_to_getter(&mut self, origin: Origin, after: BatchNo, reply: Reply) {
+        self.send_in_order(origin.session, after, Event::Reply(Ok(reply)));
     }
 
     /// Leases the start of the block, as far as its messages are alike. Also returns the batch that
@@ -86,7 +89,8 @@ impl Dispatcher {
             self.ledger().lane(lane).expect("it has messages").failures_at(block.seqs);
         block.seqs = alike;
         let queue = self.queues.get_mut(&lane.queue).expect("the queue exists");
-        let durable = queue.settings.durable;
+        let is_clustered = self.journal.ledger.is_clustered;
+        let outlasts_leader = queue.settings.durable || is_clustered;
         let spacing =
             back_off::spacing(failures, block.seqs.start).filter(|_| queue.settings.backs_off);
         if spacing.is_some() {
@@ -100,7 +104,7 @@ impl Dispatcher {
         }
         let seqs = block.seqs.clone();
         cursor.seen = cursor.seen.max(seqs.end);
-        let after = if durable {
+        let mut after = if outlasts_leader {
             if let Some(below) = cursor.mark.extend(cursor.seen, self.journal.open(), self.now) {
                 self.journal.log(Record::Mark { lane, below });
                 self.journal.promise_if(true);
@@ -110,6 +114,10 @@ impl Dispatcher {
             // No crash can bring these back, so they wait only lest half a transaction be seen.
             if block.after <= self.transaction_batch { block.after } else { 0 }
         };
+        if is_clustered {
+            // The next leader must know to ask this node, and must not hear from the last holder too.
+            after = after.max(if redelivered { self.journal.latest() } else { self.reader_batch });
+        }
 
         let delivery =
             Delivery { lane, first: seqs.start, run: block.run(), redelivered, failures };

@@ -46,6 +46,7 @@ impl Dispatcher {
                     !session.blocked
                         || session.held.iter().any(|held| matches!(held, Command::Call(..)))
                 }
+                Command::Call(_, ref call) if self.depends_on_absent_node(id, call) => true,
                 _ => is_holding || !self.has_room_for(cost),
             };
             match self.sessions.get_mut(&id).filter(|_| must_wait) {
@@ -59,13 +60,21 @@ impl Dispatcher {
                 None => {
                     credit += cost;
                     self.execute(id, command);
-                    self.journal.seal_if_full(self.now);
+                    if self.journal.is_full() {
+                        self.end_commands(id, mem::take(&mut credit));
+                        self.seal();
+                    }
                 }
             }
         }
+        self.end_commands(id, credit);
+    }
+
+    fn end_commands(&mut self, id: SessionId, credit: u64) {
         if credit > 0 {
-            self.send_once_logged(id, Event::Credit(credit));
+            self.answer_once_logged(id, Event::Credit(credit));
         }
+        self.log_answers(id);
     }
 
     /// To be called whenever it may have changed, and after each commit.

@@ -6,7 +6,7 @@ use std::mem;
 use bytes::{Bytes, BytesMut};
 
 use crate::ledger::Record;
-use crate::{Address, Batch, BatchNo, Churn, Extent, LaneId, Ledger, Millis};
+use crate::{Address, Batch, BatchNo, Extent, Ledger, Millis};
 
 /// A batch is sealed between commands once it is this long.
 const FULL_BATCH: u64 = 1 << 20;
@@ -150,8 +150,12 @@ impl Journal {
         self.uncommitted_len + self.open_len()
     }
 
+    pub fn is_full(&self) -> bool {
+        self.open_len() >= FULL_BATCH
+    }
+
     pub fn seal_if_full(&mut self, now: Millis) {
-        if self.open_len() >= FULL_BATCH {
+        if self.is_full() {
             self.seal(now);
         }
     }
@@ -164,6 +168,7 @@ impl Journal {
         self.uncommitted.push_back(Uncommitted { data_end: self.end, len: self.open_len() });
         self.uncommitted_len += self.open_len();
         let batch = Batch {
+            version: Batch::VERSION,
             number: self.open(),
             time: now,
             promise: mem::take(&mut self.promise),
@@ -199,32 +204,15 @@ impl Journal {
         {}
     }
 
-    pub fn snapshot(&mut self) -> Ledger {
-        self.ledger.churn = Churn::default();
-        self.ledger.clone()
-    }
-
-    pub fn adopt(&mut self, checkpoint: Ledger) {
+    pub fn adopt(&mut self, checkpoint: &Ledger) {
         let (hot_start, mut budget) = (self.hot_start(), EXTENTS_KEPT);
-        for (queue, indexed) in checkpoint.queues {
-            for indexed in indexed.lanes {
-                let Some(lane) = self.ledger.lane_mut(LaneId { queue, rank: indexed.rank }) else {
-                    continue;
-                };
-                lane.index.spans = indexed.index.spans;
-                // Consumers that keep up go on reading from memory, and do not notice.
-                let keeps_up = lane.index.recent.front().is_some_and(|extent| {
-                    extent.at >= hot_start
-                        && lane.live.first().is_some_and(|head| head >= extent.first)
-                });
-                if let Some(left) = budget.checked_sub(lane.index.recent.len()).filter(|_| keeps_up)
-                {
-                    budget = left;
-                } else {
-                    lane.index.recent.retain(|extent| extent.first >= indexed.next);
-                    lane.index.recent.shrink_to_fit();
-                }
-            }
-        }
+        // Consumers that keep up go on reading from memory, and do not notice.
+        self.ledger.adopt(checkpoint, |lane| {
+            let keeps_up = lane.index.recent.front().is_some_and(|extent| {
+                extent.at >= hot_start && lane.live.first().is_some_and(|head| head >= extent.first)
+            });
+            let left = budget.checked_sub(lane.index.recent.len()).filter(|_| keeps_up);
+            left.inspect(|left| budget = *left).is_some()
+        });
     }
 }

@@ -4,25 +4,26 @@
 //! it, so every decision sees all earlier ones, and it holds back each event until the batch that
 //! the event depends on is committed.
 
+mod answer;
 mod back_off;
 mod cold;
 mod consume;
 mod dead_letter;
 mod declare;
 mod deliver;
+mod failover;
 mod intake;
 mod journal;
 mod outbox;
 mod publish;
 mod pump;
 mod queue;
+mod receipts;
 mod session;
 mod settle;
 mod topology;
 
-use std::collections::{BTreeSet, VecDeque};
-
-use warren_wire::ReplyCode;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use self::cold::ColdCache;
 pub use self::cold::{Load, Loaded, Source};
@@ -35,8 +36,10 @@ use self::outbox::Outbox;
 use self::queue::QueueState;
 use self::session::Session;
 use crate::ids::NameMap;
+use crate::ledger::{Answers, Record};
+use crate::protocol::shutdown;
 use crate::routing::Router;
-use crate::{Batch, BatchNo, Event, IdMap, Ledger, Millis, Name, QueueId, SessionId};
+use crate::{Batch, BatchNo, Event, IdMap, Ledger, Millis, Name, NodeId, QueueId, SessionId};
 
 pub struct Dispatcher {
     now: Millis,
@@ -55,6 +58,12 @@ pub struct Dispatcher {
     topology_batch: BatchNo,
     /// The last batch that holds a transaction.
     transaction_batch: BatchNo,
+    /// The last batch that names a new reader of a queue.
+    reader_batch: BatchNo,
+    /// To the commands in hand.
+    answers: Answers,
+    /// Nodes whose sessions have yet to be resumed, with the queues that wait for each.
+    absent: BTreeMap<NodeId, Vec<QueueId>>,
     /// Counts consumers' turns, so that whoever has waited longest can go first.
     turn: u64,
     parked: Vec<Parked>,
@@ -62,9 +71,10 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    /// Takes over a ledger whose batches are all committed, after a restart. What was not durable
-    /// is deleted, and what was leased is ready again.
-    pub fn new(ledger: Ledger, now: Millis) -> Self {
+    /// Takes over a ledger whose batches are all committed. In a cluster the last leader's sessions
+    /// may yet be resumed. On a lone node they are over, and what was not durable is deleted.
+    pub fn new(ledger: Ledger, now: Millis, is_clustered: bool) -> Self {
+        let was_clustered = ledger.is_clustered;
         let mut dispatcher = Self {
             now: now.max(ledger.time),
             outbox: Outbox::new(ledger.batch),
@@ -79,12 +89,27 @@ impl Dispatcher {
             timers: BTreeSet::new(),
             topology_batch: 0,
             transaction_batch: 0,
+            reader_batch: 0,
+            answers: Answers::default(),
+            absent: BTreeMap::new(),
             turn: 0,
             parked: Vec::new(),
             stopping: false,
         };
         dispatcher.restore_topology();
+        dispatcher.restore_sessions();
+        if !(was_clustered && is_clustered) {
+            dispatcher.nodes().into_iter().for_each(|node| dispatcher.give_up_on(node));
+            dispatcher.remove_transient();
+        }
+        if was_clustered != is_clustered {
+            dispatcher.journal.log(Record::SetClustered(is_clustered));
+        }
         dispatcher
+    }
+
+    fn is_clustered(&self) -> bool {
+        self.ledger().is_clustered
     }
 
     /// Includes the records of batches that are not yet committed.
@@ -170,11 +195,11 @@ impl Dispatcher {
     /// Seals what is open and copies the ledger, for the store to make a checkpoint of.
     pub fn snapshot(&mut self) -> Ledger {
         self.seal();
-        self.journal.snapshot()
+        self.journal.ledger.snapshot()
     }
 
     /// Takes over the index of a snapshot that the store has made a checkpoint of.
-    pub fn adopt(&mut self, checkpoint: Ledger) {
+    pub fn adopt(&mut self, checkpoint: &Ledger) {
         self.journal.adopt(checkpoint);
     }
 
@@ -182,14 +207,15 @@ impl Dispatcher {
         self.stopping
     }
 
-    /// Ends every session. That is nobody's failure, and deletes no durable queue.
+    /// Delivers nothing more, and logs exactly what has been delivered.
+    /// On a lone node this ends every session, which is nobody's failure and deletes no durable queue.
     pub fn stop(&mut self) {
         self.stopping = true;
-        let refusal = ReplyCode::ConnectionForced
-            .because("broker forced connection closure with reason 'shutdown'");
-        for id in self.sessions.keys().copied().collect::<Vec<_>>() {
-            self.send_in_order(id, 0, Event::Closed(refusal.clone()));
-            self.disconnect(id);
+        if !self.is_clustered() {
+            for id in self.sessions.keys().copied().collect::<Vec<_>>() {
+                self.send_in_order(id, 0, Event::Closed(shutdown()));
+                self.disconnect(id);
+            }
         }
         for id in self.queues.keys().copied().collect::<Vec<_>>() {
             self.release_marks(id);

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Dispatcher;
-use crate::{BatchNo, Event, SessionId};
+use crate::{BatchNo, Event, NodeId, Notice, SessionId};
 
 pub(super) struct Outbox {
     committed: BatchNo,
@@ -29,7 +29,7 @@ impl Outbox {
     }
 
     pub fn send(&mut self, session: SessionId, after: BatchNo, event: Event) {
-        if !matches!(event, Event::Credit(_)) {
+        if !matches!(event, Event::Credit(_) | Event::Notice(Notice::Receipt(_))) {
             self.awaited = self.awaited.max(after);
         }
         let events = match after.checked_sub(self.committed + 1) {
@@ -59,6 +59,13 @@ impl Outbox {
         self.committed = number;
     }
 
+    /// Drops all that has yet to leave for a node.
+    pub fn discard(&mut self, node: NodeId) {
+        for events in self.waiting.iter_mut().chain([&mut self.due]) {
+            events.retain(|(session, _)| session.node != node);
+        }
+    }
+
     pub fn drain(&mut self) -> impl Iterator<Item = (SessionId, Event)> {
         self.due.drain(..)
     }
@@ -81,11 +88,18 @@ impl Dispatcher {
         self.outbox.send(id, after, event);
     }
 
+    /// The same, for an answer to the command in hand.
+    pub(super) fn answer_in_order(&mut self, id: SessionId, after: BatchNo, event: Event) {
+        let after = after.max(self.keep_answer(&event));
+        self.send_in_order(id, after, event);
+    }
+
     /// For the outcome of a publish, which waits for all that has been logged.
-    pub(super) fn send_once_logged(&mut self, id: SessionId, event: Event) {
+    pub(super) fn answer_once_logged(&mut self, id: SessionId, event: Event) {
+        let after = self.journal.latest().max(self.keep_answer(&event));
         let Some(session) = self.sessions.get_mut(&id) else { return };
-        session.gates.everything = self.journal.latest();
-        self.outbox.send(id, self.journal.latest(), event);
+        session.gates.everything = after;
+        self.outbox.send(id, after, event);
     }
 
     pub(super) fn send_delivery(&mut self, id: SessionId, after: BatchNo, event: Event) {

@@ -59,14 +59,14 @@ impl Dispatcher {
         let mut targets = route.queues;
         let routed = targets.len();
         if routed == 0 && publish.mandatory {
-            self.send_once_logged(session, Event::Return { channel, run: run.clone() });
+            self.answer_once_logged(session, Event::Return { channel, run: run.clone() });
         }
         targets.retain(|id| self.admit(*id, run));
         self.enqueue(&targets, run, publish.priority, publish.ttl);
         if publish.confirm {
             self.journal.promise_if(targets.iter().any(|id| self.queues[id].settings.durable));
             let stored = targets.len() == routed;
-            self.send_once_logged(session, Event::Confirm { channel, count: run.count, stored });
+            self.answer_once_logged(session, Event::Confirm { channel, count: run.count, stored });
         }
     }
 

@@ -44,7 +44,7 @@ impl Dispatcher {
 
     /// Brings the queue up to date, as far as one turn and the messages in memory allow.
     pub(super) fn pump(&mut self, id: QueueId) {
-        if self.stopping || !self.queues.contains_key(&id) {
+        if self.stopping || self.queues.get(&id).is_none_or(|queue| queue.absent_readers > 0) {
             return;
         }
         // In this order, a message that a consumer waits for neither overflows nor meets a TTL of 0.
@@ -205,5 +205,10 @@ impl Dispatcher {
 
     pub(super) fn queue_mut(&mut self, id: QueueId) -> &mut super::QueueState {
         self.queues.get_mut(&id).expect("the queue exists")
+    }
+
+    /// For the queue of a lease, which may have been deleted since the delivery.
+    pub(super) fn live_queue_mut(&mut self, id: QueueId) -> Option<&mut super::QueueState> {
+        self.queues.get_mut(&id).filter(|queue| !queue.is_deleted)
     }
 }

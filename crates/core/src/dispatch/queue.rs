@@ -11,6 +11,8 @@ use crate::{BatchNo, Millis, Queue, Rank, Seq, SeqSet, SessionId};
 pub(super) struct QueueState {
     pub settings: Settings,
     pub owner: Option<SessionId>,
+    /// How many nodes have yet to say which of its messages they hold. It is not served until then.
+    pub absent_readers: u32,
     /// One for each priority in use, the highest first.
     pub cursors: Vec<Cursor>,
     /// How many messages could be delivered now, over all lanes.
@@ -69,7 +71,8 @@ impl QueueState {
         cursors.sort_unstable_by_key(|cursor| Reverse(cursor.priority));
         Self {
             settings,
-            owner: None,
+            owner: stored.owner,
+            absent_readers: 0,
             ready: cursors.iter().map(|cursor| cursor.ready.len()).sum(),
             cursors,
             waiting: BTreeMap::new(),
@@ -108,8 +111,8 @@ impl QueueState {
 
     /// When `x-expires` deletes the queue, unless it is used before.
     pub fn unused_at(&self) -> Option<Millis> {
-        let expires =
-            self.settings.expires.filter(|_| self.consumers.is_empty() && !self.is_deleted)?;
+        let is_unused = self.consumers.is_empty() && self.absent_readers == 0 && !self.is_deleted;
+        let expires = self.settings.expires.filter(|_| is_unused)?;
         Some(self.last_used.saturating_add(expires).saturating_add(1))
     }
 

@@ -9,13 +9,13 @@ use super::Dispatcher;
 use super::consume::ConsumerKey;
 use super::outbox::Gates;
 use crate::{
-    BatchNo, Call, ChannelId, Command, ConsumerId, Event, IdMap, LaneId, Millis, Name, QueueId,
-    Reply, Seq, SeqSet, SessionId,
+    BatchNo, Call, ChannelId, Command, ConsumerId, Event, IdMap, LaneId, Millis, Name, Outcome,
+    QueueId, Reply, Seq, SeqSet, SessionId,
 };
 
 /// How much [`crate::Delivery::cost`] may be on its way to one client. This is all that a
 /// consumer which stops reading can tie up.
-const DELIVERY_WINDOW: i64 = 512 << 10;
+pub(super) const DELIVERY_WINDOW: i64 = 512 << 10;
 
 pub(super) struct Session {
     pub vhost: Name,
@@ -29,6 +29,24 @@ pub(super) struct Session {
     /// Commands that wait for room, and those behind them.
     pub held: VecDeque<Command>,
     pub blocked: bool,
+    /// The serial of the last receipt that its gateway is known to have heard.
+    pub heard: u64,
+}
+
+impl Default for Session {
+    fn default() -> Self {
+        Self {
+            vhost: Name::default(),
+            channels: IdMap::default(),
+            gates: Gates::default(),
+            window: DELIVERY_WINDOW,
+            stalled: BTreeSet::new(),
+            exclusive_queues: BTreeSet::new(),
+            held: VecDeque::new(),
+            blocked: false,
+            heard: 0,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -61,19 +79,25 @@ impl Dispatcher {
     pub(super) fn execute(&mut self, session: SessionId, command: Command) {
         match command {
             Command::Publish(publish) => {
+                self.answers.receipt.publishes += 1;
                 let origin = Origin { session, channel: publish.channel };
                 if self.is_open(origin)
                     && let Err(refusal) = self.publish(origin, &publish)
                 {
                     self.close_channel(origin);
-                    self.send_in_order(
-                        session,
-                        0,
-                        Event::PublishRefused { channel: origin.channel, refusal },
-                    );
+                    let refused = Event::PublishRefused { channel: origin.channel, refusal };
+                    self.answer_in_order(session, 0, refused);
                 }
             }
-            Command::Settle(settle) => self.settle(session, settle),
+            Command::Settle(settle) => {
+                self.answers.receipt.settles += 1;
+                let may_come_again = settle.outcome == Outcome::Requeue;
+                self.settle(session, settle);
+                // A gateway must see one lease end before the next of the same message starts.
+                if may_come_again {
+                    self.log_answers(session);
+                }
+            }
             Command::Call(channel, call) => self.call(Origin { session, channel }, *call),
             Command::Drained(cost) => {
                 if let Some(state) = self.sessions.get_mut(&session) {
@@ -95,9 +119,7 @@ impl Dispatcher {
                 Ok(Reply::Done)
             }
             Call::OpenChannel => {
-                if let Some(session) = self.sessions.get_mut(&origin.session) {
-                    session.channels.entry(origin.channel).or_default();
-                }
+                self.open_channel(origin);
                 Ok(Reply::Done)
             }
             _ if !self.is_open(origin) => Ok(Reply::Ignored),
@@ -164,7 +186,7 @@ impl Dispatcher {
         after: BatchNo,
         result: Result<Reply, Refusal>,
     ) {
-        self.send_in_order(session, after, Event::Reply(result));
+        self.answer_in_order(session, after, Event::Reply(result));
     }
 
     fn connect(&mut self, id: SessionId, vhost: Name) {
@@ -173,20 +195,16 @@ impl Dispatcher {
         } else if !self.routers.contains_key(&vhost) {
             ReplyCode::NotAllowed.because(format!("vhost {vhost} not found"))
         } else {
-            let session = Session {
-                vhost,
-                channels: IdMap::default(),
-                gates: Gates::default(),
-                window: DELIVERY_WINDOW,
-                stalled: BTreeSet::new(),
-                exclusive_queues: BTreeSet::new(),
-                held: VecDeque::new(),
-                blocked: false,
-            };
-            self.sessions.insert(id, session);
+            self.sessions.insert(id, Session { vhost, ..Session::default() });
             return self.reply(id, 0, Ok(Reply::Done));
         };
         self.outbox.send(id, 0, Event::Reply(Err(refusal)));
+    }
+
+    pub(super) fn open_channel(&mut self, origin: Origin) {
+        if let Some(session) = self.sessions.get_mut(&origin.session) {
+            session.channels.entry(origin.channel).or_default();
+        }
     }
 
     pub(super) fn is_open(&self, origin: Origin) -> bool {
@@ -226,5 +244,6 @@ impl Dispatcher {
     pub(super) fn disconnect(&mut self, id: SessionId) {
         self.release_session(id);
         self.sessions.remove(&id);
+        self.log_end(id);
     }
 }

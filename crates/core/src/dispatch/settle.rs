@@ -37,8 +37,7 @@ impl Dispatcher {
             self.return_credit(origin, consumer, count as u32);
         }
 
-        // The queue may have been deleted since the delivery.
-        let Some(queue) = self.queues.get_mut(&lane.queue).filter(|queue| !queue.is_deleted) else {
+        let Some(queue) = self.live_queue_mut(lane.queue) else {
             return;
         };
         queue.leased_bytes -= body_bytes;
@@ -55,7 +54,7 @@ impl Dispatcher {
 
     /// Takes back what a channel held when it closed.
     pub(super) fn take_back(&mut self, lane: LaneId, leases: &Leases) {
-        let Some(queue) = self.queues.get_mut(&lane.queue).filter(|queue| !queue.is_deleted) else {
+        let Some(queue) = self.live_queue_mut(lane.queue) else {
             return;
         };
         queue.leased_bytes -= leases.body_bytes;

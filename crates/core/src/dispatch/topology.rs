@@ -36,11 +36,10 @@ fn with_sorted_arguments(binding: Binding) -> Binding {
 }
 
 impl Dispatcher {
-    /// Derives the routers and queue states from the ledger, then deletes what is not durable.
+    /// Derives the routers and queue states from the ledger.
     pub(super) fn restore_topology(&mut self) {
         const CHECKED: &str = "it was checked when it was declared";
         let ledger = &self.journal.ledger;
-        let mut transient_exchanges = Vec::new();
         for (vhost, stored) in &ledger.vhosts {
             let router = self.routers.entry(vhost.clone()).or_default();
             for (name, spec) in &stored.exchanges {
@@ -48,7 +47,6 @@ impl Dispatcher {
                     name.clone(),
                     Exchange::new(spec, Resource::exchange(vhost, name)).expect(CHECKED),
                 );
-                transient_exchanges.extend((!spec.durable).then(|| (vhost.clone(), name.clone())));
             }
         }
         for (id, queue) in ledger.queues() {
@@ -67,15 +65,17 @@ impl Dispatcher {
             let router = self.routers.entry(vhost.clone()).or_default();
             stored.bindings.iter().for_each(|binding| router.bind(binding));
         }
+        self.queues.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.wake(id));
+    }
 
-        for id in self.queues.keys().copied().collect::<Vec<_>>() {
-            self.wake(id);
-            if !self.queues[&id].settings.durable {
-                self.remove_queue(id);
-            }
+    pub(super) fn remove_transient(&mut self) {
+        let queues = self.queues.iter().filter(|(_, queue)| !queue.settings.durable);
+        for id in queues.map(|(id, _)| *id).collect::<Vec<_>>() {
+            self.remove_queue(id);
         }
-        for (vhost, name) in transient_exchanges {
-            self.remove_exchanges(&vhost, vec![name]);
+        for (name, vhost) in self.ledger().vhosts.clone() {
+            let exchanges = vhost.exchanges.iter().filter(|(_, spec)| !spec.durable);
+            self.remove_exchanges(&name, exchanges.map(|(name, _)| name.clone()).collect());
         }
     }
 

@@ -78,8 +78,9 @@ impl Ledger {
         }
     }
 
-    /// Empties the queues that a restart would delete.
-    pub fn empty_transient_queues(&mut self) {
+    /// Forgets the sessions, and empties the queues that a lone node deletes when it starts.
+    pub fn drop_transient(&mut self) {
+        (self.sessions, self.is_clustered) = Default::default();
         for queue in self.queues.values_mut().filter(|queue| !queue.spec.durable) {
             (queue.lanes, queue.body_bytes) = (Vec::new(), 0);
         }

@@ -1,13 +1,14 @@
 //! The replicated state. It changes only by applying records, and applying one neither routes nor
 //! parses anything of a client's, so every replica and every replay reaches the same state.
 
+mod digest;
 mod index;
 mod mend;
 mod queue;
 mod record;
 mod topology;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -15,11 +16,11 @@ use serde::{Deserialize, Serialize};
 pub use self::index::{Extent, FileId, LaneIndex, Page, Span};
 use self::queue::Sentence;
 pub use self::queue::{Lane, Queue};
+pub(crate) use self::record::{Answers, Reason, Record};
 pub use self::record::{Batch, UnreadableBatch};
-pub(crate) use self::record::{Reason, Record};
 pub(crate) use self::topology::Vhost;
 pub use self::topology::{Binding, Destination, ExchangeKind, ExchangeSpec, QueueSpec, User};
-use crate::{Address, BatchNo, IdMap, LaneId, Millis, Name, QueueId};
+use crate::{Address, BatchNo, IdMap, LaneId, Millis, Name, QueueId, SessionId};
 
 /// A guess at the bytes that a stored message takes besides its body.
 const MESSAGE_OVERHEAD: u64 = 64;
@@ -36,6 +37,9 @@ pub struct Ledger {
     has_had_user: bool,
     pub(crate) vhosts: BTreeMap<Name, Arc<Vhost>>,
     pub(crate) queues: IdMap<QueueId, Queue>,
+    pub(crate) is_clustered: bool,
+    /// In a cluster, every session, with the answers that it may not have heard. There is always one.
+    pub(crate) sessions: BTreeMap<SessionId, VecDeque<Answers>>,
     #[serde(skip)]
     pub(crate) churn: Churn,
 }
@@ -115,6 +119,25 @@ impl Ledger {
         Ok(true)
     }
 
+    /// A copy for the store to make a checkpoint of.
+    pub fn snapshot(&mut self) -> Self {
+        self.churn = Churn::default();
+        self.clone()
+    }
+
+    /// Takes over the index of a snapshot that the store has made a checkpoint of. A lane forgets
+    /// the extents that are now on disk, unless `keeps_extents`.
+    pub fn adopt(&mut self, checkpoint: &Self, mut keeps_extents: impl FnMut(&Lane) -> bool) {
+        for (id, indexed) in checkpoint.lanes() {
+            let Some(lane) = self.lane_mut(id) else { continue };
+            lane.index.spans = indexed.index.spans.clone();
+            if !keeps_extents(lane) {
+                lane.index.recent.retain(|extent| extent.first >= indexed.next);
+                lane.index.recent.shrink_to_fit();
+            }
+        }
+    }
+
     pub(crate) fn end_batch(&mut self, batch: &Batch) {
         self.batch = batch.number;
         self.address = batch.address + batch.data_len;
@@ -140,9 +163,9 @@ impl Ledger {
             Record::Unbind { vhost, binding } => {
                 self.in_vhost(&vhost, |vhost| vhost.bindings.remove(&binding))
             }
-            Record::DeclareQueue { id, vhost, name, spec } => {
+            Record::DeclareQueue { id, vhost, name, spec, owner } => {
                 self.next_queue = QueueId(id.0 + 1);
-                self.queues.insert(id, Queue::new(vhost, name, spec));
+                self.queues.insert(id, Queue { owner, ..Queue::new(vhost, name, spec) });
             }
             Record::DeleteQueue { id } => {
                 if let Some(queue) = self.queues.get_mut(&id) {
@@ -180,6 +203,20 @@ impl Ledger {
                 lane.condemned.insert(seqs, Sentence { reason, is_counted: true })
             }),
             Record::Mark { lane, below } => self.in_lane(lane, |lane| lane.mark = below),
+            Record::SetClustered(is_clustered) => self.is_clustered = is_clustered,
+            Record::Answer { session, heard, answers } => {
+                let unheard = self.sessions.entry(session).or_default();
+                while unheard.pop_front_if(|old| old.receipt.serial <= heard).is_some() {}
+                unheard.push_back(answers);
+            }
+            Record::EndSession { session } => drop(self.sessions.remove(&session)),
+            Record::Read { id, node, consumes } => {
+                if let Some(queue) = self.queues.get_mut(&id) {
+                    queue.was_consumed |= consumes;
+                    queue.readers.retain(|reader| *reader != node);
+                    queue.readers.push(node);
+                }
+            }
         }
     }
 

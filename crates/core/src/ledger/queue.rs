@@ -7,13 +7,18 @@ use serde::{Deserialize, Serialize};
 
 use super::{Extent, LaneIndex, QueueSpec, Reason};
 use crate::seqs::uniform_start;
-use crate::{Name, Rank, Seq, SeqSet};
+use crate::{Name, NodeId, Rank, Seq, SeqSet, SessionId};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Queue {
     pub vhost: Name,
     pub name: Name,
     pub spec: QueueSpec,
+    /// Of an exclusive queue.
+    pub(crate) owner: Option<SessionId>,
+    /// In a cluster, the nodes whose clients have read from it, and whether any did as a consumer.
+    pub(crate) readers: Vec<NodeId>,
+    pub(crate) was_consumed: bool,
     /// Deleted, and kept out of sight only until its condemned messages have been moved on.
     pub(crate) is_deleted: bool,
     /// Of all its messages but the parked.
@@ -76,7 +81,17 @@ impl Queue {
     }
 
     pub(super) fn new(vhost: Name, name: Name, spec: QueueSpec) -> Self {
-        Self { vhost, name, spec, is_deleted: false, body_bytes: 0, lanes: Vec::new() }
+        Self {
+            vhost,
+            name,
+            spec,
+            owner: None,
+            readers: Vec::new(),
+            was_consumed: false,
+            is_deleted: false,
+            body_bytes: 0,
+            lanes: Vec::new(),
+        }
     }
 
     pub(crate) fn lane(&self, rank: Rank) -> Option<&Lane> {

@@ -7,7 +7,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{Binding, ExchangeSpec, Extent, QueueSpec, User};
-use crate::{Address, BatchNo, LaneId, Millis, Name, QueueId, Rank, Seq, SeqSet};
+use crate::{
+    Address, BatchNo, Event, LaneId, Millis, Name, NodeId, QueueId, Rank, Receipt, Seq, SeqSet,
+    SessionId,
+};
 
 /// Variants are stored by position: add new ones at the end.
 #[derive(Debug, Serialize, Deserialize)]
@@ -41,6 +44,7 @@ pub(crate) enum Record {
         vhost: Name,
         name: Name,
         spec: QueueSpec,
+        owner: Option<SessionId>,
     },
     /// A queue with condemned messages gets another of these once they have gone.
     DeleteQueue {
@@ -78,6 +82,30 @@ pub(crate) enum Record {
         lane: LaneId,
         below: Seq,
     },
+    /// Whether what is not durable will outlast this leader.
+    SetClustered(bool),
+    /// Answers up to serial `heard` have arrived, and can be forgotten.
+    Answer {
+        session: SessionId,
+        heard: u64,
+        answers: Answers,
+    },
+    EndSession {
+        session: SessionId,
+    },
+    /// Clients of the node may hold messages of the queue.
+    Read {
+        id: QueueId,
+        node: NodeId,
+        consumes: bool,
+    },
+}
+
+/// What a session is told of some of its commands.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Answers {
+    pub receipt: Receipt,
+    pub events: Vec<Event>,
 }
 
 /// Why a message died.
@@ -103,6 +131,8 @@ impl Reason {
 /// One entry of the log, applied whole or not at all.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Batch {
+    /// The oldest version of the records that can express all of its own.
+    pub version: u8,
     pub number: BatchNo,
     pub time: Millis,
     /// Whether somebody waits to be told that it is on disk.
@@ -117,10 +147,13 @@ pub struct Batch {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("batch {0} holds a record that this version cannot read")]
+#[error("batch {0} holds a record that this version of Warren cannot read")]
 pub struct UnreadableBatch(BatchNo);
 
 impl Batch {
+    /// The newest version of the records that this code knows.
+    pub const VERSION: u8 = 1;
+
     /// The messages that it adds, from which a lost index can be made again.
     pub fn appends(&self) -> impl Iterator<Item = (LaneId, Extent)> {
         self.decode_records().filter_map(|record| match record {
@@ -133,8 +166,9 @@ impl Batch {
         let mut rest = &self.records[..];
         iter::from_fn(move || {
             let bytes = Some(std::mem::take(&mut rest)).filter(|bytes| !bytes.is_empty())?;
-            let decoded =
-                postcard::take_from_bytes(bytes).map_err(|_| UnreadableBatch(self.number));
+            let decoded = postcard::take_from_bytes(bytes).ok();
+            let decoded = decoded.filter(|_| self.version <= Self::VERSION);
+            let decoded = decoded.ok_or(UnreadableBatch(self.number));
             Some(decoded.map(|(record, after)| {
                 rest = after;
                 record

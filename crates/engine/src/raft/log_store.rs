@@ -1,86 +1,118 @@
-//! Raft's view of the log. Entries stay in memory until they are applied.
+//! Raft's view of the log. The files are only ever appended to: even a truncation is an item there.
 
-use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, RangeBounds};
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 
 use openraft::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::{LogState, RaftLogReader};
-use parking_lot::Mutex;
-use tokio::sync::oneshot;
-use warren_store::{Placed, Store};
+use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use warren_store::{Log, Placed, Store};
 
-use super::writer::Job;
-use super::{Types, network, stored};
+use super::Types;
+use super::stored::{self, Item};
+use super::table::{SharedTable, Slot};
+use super::writer::Writer;
+use crate::EngineError;
+use crate::cluster::Identity;
+use crate::driver::{Inbox, Input};
 
-/// The entries since the last checkpoint.
-pub(super) struct Table {
-    pub vote: Option<VoteOf<Types>>,
-    pub purged: Option<LogIdOf<Types>>,
-    pub slots: VecDeque<Slot>,
-}
+/// How much goes to another node in one request, unless one entry is larger.
+const FULL_REQUEST: u64 = 1 << 20;
 
-/// At least one of `placed` and `entry` is there.
-#[derive(Clone)]
-pub(super) struct Slot {
-    pub log_id: LogIdOf<Types>,
-    pub placed: Option<Placed>,
-    pub entry: Option<Box<EntryOf<Types>>>,
-}
-
-impl Table {
-    /// Where the slot of this index is, or would be, or else the nearest end.
-    fn place_of(&self, index: u64) -> usize {
-        let first = self.slots.front().map_or(0, |slot| slot.log_id.index);
-        (index.saturating_sub(first) as usize).min(self.slots.len())
-    }
-
-    pub fn slot_mut(&mut self, index: u64) -> &mut Slot {
-        let at = self.place_of(index);
-        &mut self.slots[at]
-    }
-}
+/// How much a leader keeps in memory for followers that are a little behind. The dispatcher holds
+/// the same bytes anyway.
+const KEPT_FOR_FOLLOWERS: u64 = 16 << 20;
 
 #[derive(Clone)]
 pub(super) struct LogStore {
-    table: Arc<Mutex<Table>>,
-    writer: mpsc::Sender<Job>,
-    store: Arc<Store>,
+    pub table: SharedTable,
+    pub store: Arc<Store>,
+    writer: Writer,
+    inbox: Inbox,
+    has_peers: bool,
+    /// Goes to the disk with the next entry, so that it costs no write of its own.
+    committed: Option<u64>,
 }
 
 impl LogStore {
-    pub fn new(table: Arc<Mutex<Table>>, writer: mpsc::Sender<Job>, store: Arc<Store>) -> Self {
-        Self { table, writer, store }
+    pub fn start(
+        store: Arc<Store>,
+        log: Log,
+        table: SharedTable,
+        has_peers: bool,
+        inbox: Inbox,
+    ) -> Result<Self, EngineError> {
+        let writer = Writer::spawn(log, table.clone(), has_peers, inbox.clone())?;
+        Ok(Self { table, store, writer, inbox, has_peers, committed: None })
     }
 
-    pub fn vote(&self) -> Option<VoteOf<Types>> {
-        self.table.lock().vote
+    pub fn set_identity(&self, identity: Identity) {
+        self.table.lock().identity = identity;
+        drop(self.writer.note(Item::Identity(identity)));
     }
 
-    /// Lets go of an applied entry, and says where it lies.
-    pub fn release(&self, index: u64) -> Placed {
-        let mut table = self.table.lock();
-        let slot = table.slot_mut(index);
-        slot.entry = None;
-        slot.placed.expect("the only voter has written whatever is committed")
+    /// Lets go of an applied entry, and says where it lies. Others may have committed it before this
+    /// node has written it.
+    pub async fn release(&self, log_id: LogIdOf<Types>) -> Option<Placed> {
+        loop {
+            {
+                let mut table = self.table.lock();
+                let leads = self.has_peers && log_id.leader_id.node_id == table.identity.node;
+                let slot = table.slot_mut(log_id.index)?;
+                if let (Some(placed), len) = (slot.placed, slot.len()) {
+                    table.cache(log_id.index, len, if leads { KEPT_FOR_FOLLOWERS } else { 0 });
+                    return Some(placed);
+                }
+            }
+            self.writer.has_written().await;
+        }
     }
 
-    fn submit(&self, job: Job) -> io::Result<()> {
-        self.writer.send(job).map_err(|_| io::Error::other("the log's writer has stopped"))
+    pub async fn close(&self) -> Result<(), EngineError> {
+        self.writer.close().await
     }
 
-    async fn entry_of(&self, slot: Slot) -> io::Result<EntryOf<Types>> {
+    async fn read(
+        &self,
+        range: impl RangeBounds<u64>,
+        most_bytes: u64,
+    ) -> io::Result<Vec<EntryOf<Types>>> {
+        let slots: Vec<_> = {
+            let table = self.table.lock();
+            let start = match range.start_bound() {
+                Bound::Included(index) => table.place_of(*index),
+                Bound::Excluded(index) => table.place_of(index + 1),
+                Bound::Unbounded => 0,
+            };
+            let mut taken = 0;
+            let is_wanted = |slot: &&Slot| {
+                let has_room = taken < most_bytes;
+                taken += slot.len();
+                has_room && range.contains(&slot.log_id.index)
+            };
+            table.slots.range(start..).take_while(is_wanted).cloned().collect()
+        };
+        if slots.iter().all(|slot| slot.entry.is_some()) {
+            return Ok(slots.into_iter().filter_map(|slot| Some(*slot.entry?)).collect());
+        }
+        let this = self.clone();
+        let read_all = move || slots.into_iter().map(|slot| this.read_from_disk(slot)).collect();
+        tokio::task::spawn_blocking(read_all).await?
+    }
+
+    fn read_from_disk(&self, slot: Slot) -> io::Result<EntryOf<Types>> {
         if let Some(entry) = slot.entry {
             return Ok(*entry);
         }
-        let (store, placed) =
-            (self.store.clone(), slot.placed.expect("it was written before it was released"));
-        let entry = tokio::task::spawn_blocking(move || store.read_entry(placed))
-            .await?
-            .map_err(io::Error::other)?;
+        let placed = slot.placed.expect("it was written before it was released");
+        let entry = self.store.read_entry(placed).map_err(|error| {
+            let for_raft = io::Error::other(error.to_string());
+            // Raft would pass on only the text, and damage can be repaired.
+            self.inbox.send(Input::Fatal(EngineError::Store(error).into()));
+            for_raft
+        })?;
         stored::from_stored(entry)
             .ok_or_else(|| io::Error::other(format!("no entry {} at {placed:?}", slot.log_id)))
     }
@@ -91,29 +123,19 @@ impl RaftLogReader<Types> for LogStore {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        let slots: Vec<_> = {
-            let table = self.table.lock();
-            let start = match range.start_bound() {
-                Bound::Included(index) => table.place_of(*index),
-                Bound::Excluded(index) => table.place_of(index + 1),
-                Bound::Unbounded => 0,
-            };
-            table
-                .slots
-                .range(start..)
-                .take_while(|slot| range.contains(&slot.log_id.index))
-                .cloned()
-                .collect()
-        };
-        let mut entries = Vec::with_capacity(slots.len());
-        for slot in slots {
-            entries.push(self.entry_of(slot).await?);
-        }
-        Ok(entries)
+        self.read(range, u64::MAX).await
+    }
+
+    async fn limited_get_log_entries(
+        &mut self,
+        start: u64,
+        end: u64,
+    ) -> io::Result<Vec<EntryOf<Types>>> {
+        self.read(start..end, FULL_REQUEST).await
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        Ok(self.vote())
+        Ok(self.table.lock().vote)
     }
 }
 
@@ -122,8 +144,7 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
         let table = self.table.lock();
-        let last_log_id = table.slots.back().map(|slot| slot.log_id).or(table.purged);
-        Ok(LogState { last_purged_log_id: table.purged, last_log_id })
+        Ok(LogState { last_purged_log_id: table.purged, last_log_id: table.last_log_id() })
     }
 
     async fn get_log_reader(&mut self) -> Self {
@@ -131,10 +152,13 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        let (saved, is_saved) = oneshot::channel();
-        self.submit(Job::Vote(*vote, saved))?;
-        is_saved.await.map_err(io::Error::other)?;
+        self.writer.note(Item::Vote(*vote)).await.map_err(io::Error::other)?;
         self.table.lock().vote = Some(*vote);
+        Ok(())
+    }
+
+    async fn save_committed(&mut self, committed: Option<LogIdOf<Types>>) -> io::Result<()> {
+        self.committed = committed.index();
         Ok(())
     }
 
@@ -149,11 +173,17 @@ impl RaftLogStorage<Types> for LogStore {
             entry: Some(entry.clone().into()),
         });
         self.table.lock().slots.extend(slots);
-        self.submit(Job::Append(entries, flushed))
+        self.writer.append(entries, self.committed, flushed)
     }
 
-    async fn truncate_after(&mut self, _: Option<LogIdOf<Types>>) -> io::Result<()> {
-        Err(network::no_peers())
+    /// Waits for the writer, so that no write of an overruled entry can finish later.
+    async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
+        let from = last.next_index();
+        self.writer.note(Item::Truncate { from }).await.map_err(io::Error::other)?;
+        let mut table = self.table.lock();
+        let kept = table.place_of(from);
+        table.slots.truncate(kept);
+        Ok(())
     }
 
     async fn purge(&mut self, log_id: LogIdOf<Types>) -> io::Result<()> {

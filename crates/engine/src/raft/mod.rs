@@ -1,35 +1,53 @@
-//! All that knows of openraft. The cluster has one voter: this node.
+//! All that knows of openraft.
 
 mod log_store;
+mod members;
 mod network;
+mod retention;
+mod serve;
 mod state_machine;
 mod stored;
+mod succession;
+#[cfg(test)]
+mod suite;
+mod table;
+mod tenure;
 mod writer;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::alias::{LogIdOf, SnapshotMetaOf, StoredMembershipOf};
 use openraft::async_runtime::WatchReceiver;
-use openraft::{BasicNode, Config, Raft, ServerState, SnapshotPolicy};
+use openraft::{Config, Raft, RaftMetrics, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{mpsc, watch};
-use warren_core::{Batch, Ledger};
-use warren_store::{Disk, Options, Placed, Store, Tail};
+use tokio::sync::watch;
+use warren_core::{Batch, NodeId};
+use warren_store::{Log, Placed, Store};
 
 use self::log_store::LogStore;
-use self::network::NoPeers;
+pub(crate) use self::members::Roll;
+use self::network::Network;
+pub(crate) use self::serve::RaftCall;
 use self::state_machine::StateMachine;
-use self::stored::{Replayed, State};
-use self::writer::Writer;
+use self::stored::State;
+pub(crate) use self::stored::{Replayed, Trust};
+pub(crate) use self::table::{SharedTable, Table};
+pub(crate) use self::tenure::Tenure;
 use crate::EngineError;
-use crate::driver::Input;
+use crate::cluster::{Identity, Member, Peers};
+use crate::driver::{Inbox, Input};
 
-const NODE_ID: u64 = 1;
+const HEARTBEAT: Duration = Duration::from_millis(75);
 
-openraft::declare_raft_types!(pub(crate) Types: D = Proposal, R = ());
+/// A follower supports no other leader for this long after it has heard from its own. It stands
+/// for election between [`LEAST_ELECTION_WAIT`] and this much later again.
+const LEASE: Duration = Duration::from_millis(500);
+const LEAST_ELECTION_WAIT: Duration = Duration::from_millis(200);
+
+openraft::declare_raft_types!(pub(crate) Types: D = Proposal, R = (), NodeId = NodeId, Node = Member);
 
 /// How far the log has been applied, and the members at that point.
 pub(crate) type Applied = SnapshotMetaOf<Types>;
@@ -50,111 +68,131 @@ impl fmt::Debug for Proposal {
     }
 }
 
-/// An entry that is committed, and written on this node.
+/// An entry that is committed, and written on this node. Its batch comes without its data.
 pub(crate) struct Committed {
     log_id: LogIdOf<Types>,
     membership: Option<StoredMembershipOf<Types>>,
-    pub placed: Placed,
+    placed: Option<Placed>,
     pub batch: Option<Batch>,
 }
 
-/// What a data folder held.
-pub(crate) struct Opened {
-    pub store: Arc<Store>,
-    pub tail: Tail,
-    pub ledger: Ledger,
-    pub torn: u64,
+impl Committed {
+    pub fn placed(&self) -> Placed {
+        self.placed.expect("Raft applies only what it has put in the log")
+    }
+
+    pub fn advance(&self, applied: &mut Applied) {
+        applied.last_log_id = Some(self.log_id);
+        if let Some(membership) = &self.membership {
+            applied.last_membership = membership.clone();
+        }
+    }
 }
 
+/// A handle on this node's Raft.
+#[derive(Clone)]
 pub(crate) struct Consensus {
     raft: Raft<Types, StateMachine>,
     log: LogStore,
-    writer: Writer,
-    applied: Applied,
-    checkpointed: watch::Sender<Applied>,
+    inbox: Inbox,
+    /// The index of the last entry that a checkpoint covers.
+    checkpointed: watch::Sender<Option<u64>>,
+    /// Held for the whole of a change of members, which takes several entries.
+    changing: Arc<tokio::sync::Mutex<()>>,
 }
 
 fn failed(error: impl fmt::Display) -> EngineError {
     EngineError::Raft(error.to_string())
 }
 
-/// Replays the folder, and returns once this node leads.
-pub(crate) async fn start(
-    disk: Arc<dyn Disk>,
-    options: Options,
-    inbox: mpsc::UnboundedSender<Input>,
-) -> Result<(Consensus, Opened), EngineError> {
-    let Replayed { recovered, table, checkpointed, applied } = stored::replay(disk, options)?;
-    let table = Arc::new(parking_lot::Mutex::new(table));
-    let writer = Writer::spawn(recovered.log, table.clone(), inbox.clone())?;
-    let log = LogStore::new(table, writer.jobs(), recovered.store.clone());
-    let checkpointed = watch::Sender::new(checkpointed);
-    let machine =
-        StateMachine::new(applied.clone(), checkpointed.subscribe(), log.clone(), inbox.clone());
-
-    let config = Config {
+fn config(has_peers: bool) -> Config {
+    Config {
         cluster_name: "warren".into(),
-        // Checkpoints go by bytes, and Raft's own policy can count only entries.
+        heartbeat_interval: HEARTBEAT.as_millis() as u64,
+        election_timeout_min: LEAST_ELECTION_WAIT.as_millis() as u64,
+        election_timeout_max: LEASE.as_millis() as u64,
+        enable_heartbeat: has_peers,
+        enable_pre_vote: Some(true),
+        // A leader that can speak and not hear falls silent, so that another can be elected.
+        quorum_loss_probe_interval: Some(3 * LEASE.as_millis() as u64),
+        backoff: Some("25ms 50ms 100ms ...250ms".into()),
+        // A transfer ends when it stops making progress, however long it takes.
+        install_snapshot_timeout: u32::MAX.into(),
+        // Raft's own policies can count only entries. See `retention`.
         snapshot_policy: SnapshotPolicy::Never,
-        max_in_snapshot_log_to_keep: 0,
-        enable_heartbeat: false,
+        max_in_snapshot_log_to_keep: u64::MAX,
         ..Config::default()
-    };
-    let config = Arc::new(config.validate().map_err(failed)?);
-    let raft = Raft::new(NODE_ID, config, NoPeers, log.clone(), machine).await.map_err(failed)?;
-    if applied.last_log_id.is_none() {
-        raft.initialize(BTreeMap::from([(NODE_ID, BasicNode::default())])).await.map_err(failed)?;
     }
-    raft.wait(None).state(ServerState::Leader, "the first election").await.map_err(failed)?;
-
-    // Unlike the full metrics, these do not change with every entry. They close when Raft ends.
-    let (mut server, metrics) = (raft.server_metrics(), raft.metrics());
-    tokio::spawn(async move {
-        while server.changed().await.is_ok() {}
-        if let Err(error) = &metrics.borrow_watched().running_state {
-            inbox.send(Input::Fatal(failed(error).into())).ok();
-        }
-    });
-    let opened = Opened {
-        store: recovered.store,
-        tail: recovered.tail,
-        ledger: recovered.ledger,
-        torn: recovered.torn,
-    };
-    Ok((Consensus { raft, log, writer, applied, checkpointed }, opened))
 }
 
 impl Consensus {
-    /// It comes back as [`Input::Committed`].
-    pub async fn propose(&self, batch: Batch) -> Result<(), EngineError> {
-        self.raft.write(Proposal(batch)).await.map_err(failed)
+    /// The driver is sent each committed entry, and a [`Tenure`] whenever this node comes to lead.
+    pub async fn start(
+        (store, log): (Arc<Store>, Log),
+        table: SharedTable,
+        applied: Applied,
+        peers: Option<Peers>,
+        inbox: Inbox,
+    ) -> Result<Self, EngineError> {
+        let (id, purged) = (table.identity().node, table.lock().purged);
+        let has_peers = peers.is_some();
+        let log = LogStore::start(store, log, table, has_peers, inbox.clone())?;
+        let machine = StateMachine::new(applied, log.clone(), inbox.clone());
+        let network = Network { peers, table: log.table.clone(), inbox: inbox.clone() };
+        let config = Arc::new(config(has_peers).validate().map_err(failed)?);
+        let raft = Raft::new(id, config, network, log.clone(), machine).await.map_err(failed)?;
+        if raft.voter_ids().eq([id]) {
+            raft.trigger().elect(false).await.map_err(failed)?;
+        }
+        let checkpointed = watch::Sender::new(purged.map(|id| id.index));
+        let consensus = Self { raft, log, inbox, checkpointed, changing: Arc::default() };
+        tokio::spawn(consensus.clone().offer_tenures(has_peers));
+        tokio::spawn(consensus.clone().trim_log(has_peers));
+        Ok(consensus)
     }
 
-    pub fn note_applied(&mut self, entry: &Committed) {
-        self.applied.last_log_id = Some(entry.log_id);
-        if let Some(membership) = &entry.membership {
-            self.applied.last_membership = membership.clone();
+    pub fn id(&self) -> NodeId {
+        *self.raft.node_id()
+    }
+
+    fn read_metrics<T>(&self, read: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {
+        read(&self.raft.metrics().borrow_watched())
+    }
+
+    fn report_failure(&self) {
+        if let Err(error) = self.read_metrics(|metrics| metrics.running_state.clone()) {
+            self.inbox.send(Input::Fatal(failed(error).into()));
         }
     }
 
-    pub fn applied(&self) -> &Applied {
-        &self.applied
+    pub fn identity(&self) -> Identity {
+        self.log.table.identity()
+    }
+
+    /// Changes who this node takes itself to be. That is on disk before anything that follows.
+    pub fn set_identity(&self, identity: Identity) {
+        self.log.set_identity(identity);
     }
 
     /// What a checkpoint taken now must hold for Raft.
-    pub fn encode_state(&self) -> Bytes {
-        stored::encode(&State { vote: self.log.vote(), applied: self.applied.clone() })
+    pub fn encode_state(&self, applied: &Applied) -> Bytes {
+        let table = self.log.table.lock();
+        let (identity, vote) = (table.identity, table.vote);
+        stored::encode(&State { identity, vote, applied: applied.clone() })
     }
 
-    /// Lets Raft forget the entries that a checkpoint covers.
-    pub fn checkpointed(&self, applied: Applied) {
-        self.checkpointed.send_replace(applied);
-        let raft = self.raft.clone();
-        tokio::spawn(async move { raft.trigger().snapshot().await });
+    /// Lets Raft forget the entries that a checkpoint covers, once no other node needs them.
+    pub fn checkpointed(&self, applied: &Applied) {
+        self.checkpointed.send_replace(applied.last_log_id.map(|id| id.index));
     }
 
-    pub async fn close(self) -> Result<(), EngineError> {
+    /// The first segment that Raft may still read.
+    pub fn first_segment(&self) -> u64 {
+        self.log.table.lock().first_segment()
+    }
+
+    pub async fn close(&self) -> Result<(), EngineError> {
         self.raft.shutdown().await.map_err(failed)?;
-        self.writer.close().await
+        self.log.close().await
     }
 }

@@ -1,4 +1,4 @@
-//! Passes committed entries on to the driver, whose ledger is the real state.
+//! Passes committed entries and snapshots on to the driver, whose ledger is the real state.
 
 use std::io;
 
@@ -6,39 +6,39 @@ use futures_util::{Stream, TryStreamExt};
 use openraft::alias::{LogIdOf, SnapshotOf, StoredMembershipOf};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder, Snapshot, StoredMembership};
-use tokio::sync::{mpsc, watch};
+use warren_core::Batch;
+use warren_store::Unpacked;
 
 use super::log_store::LogStore;
-use super::{Applied, Committed, Proposal, Types, network};
-use crate::driver::Input;
+use super::{Applied, Committed, Proposal, Types};
+use crate::driver::{Inbox, Input};
+
+pub(super) enum SnapshotData {
+    /// This node's own state. It is read only when it is sent, and may be newer by then.
+    Own,
+    Received(Box<Unpacked>),
+}
 
 pub(super) struct StateMachine {
-    at_start: Applied,
-    checkpoint: LastCheckpoint,
+    applied: Applied,
     log: LogStore,
-    inbox: mpsc::UnboundedSender<Input>,
+    inbox: Inbox,
 }
 
 impl StateMachine {
-    pub fn new(
-        at_start: Applied,
-        checkpointed: watch::Receiver<Applied>,
-        log: LogStore,
-        inbox: mpsc::UnboundedSender<Input>,
-    ) -> Self {
-        Self { at_start, checkpoint: LastCheckpoint(checkpointed), log, inbox }
+    pub fn new(applied: Applied, log: LogStore, inbox: Inbox) -> Self {
+        Self { applied, log, inbox }
     }
 }
 
 impl RaftStateMachine<Types> for StateMachine {
-    type SnapshotData = ();
-    type SnapshotBuilder = LastCheckpoint;
+    type SnapshotData = SnapshotData;
+    type SnapshotBuilder = OwnState;
 
-    /// Raft asks only as it starts.
     async fn applied_state(
         &mut self,
     ) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
-        Ok((self.at_start.last_log_id, self.at_start.last_membership.clone()))
+        Ok((self.applied.last_log_id, self.applied.last_membership.clone()))
     }
 
     async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
@@ -49,16 +49,17 @@ impl RaftStateMachine<Types> for StateMachine {
             let log_id = entry.log_id;
             let (batch, membership) = match entry.payload {
                 EntryPayload::Blank => (None, None),
-                EntryPayload::Normal(Proposal(batch)) => (Some(batch), None),
+                EntryPayload::Normal(Proposal(batch)) => {
+                    (Some(Batch { data: Vec::new(), ..batch }), None)
+                }
                 EntryPayload::Membership(membership) => {
                     (None, Some(StoredMembership::new(Some(log_id), membership)))
                 }
             };
-            let committed =
-                Committed { log_id, membership, placed: self.log.release(log_id.index), batch };
-            self.inbox
-                .send(Input::Committed(committed.into()))
-                .map_err(|_| io::Error::other("the driver has stopped"))?;
+            let placed = self.log.release(log_id).await;
+            let committed = Committed { log_id, membership, placed, batch };
+            committed.advance(&mut self.applied);
+            self.inbox.send(Input::Committed(committed.into()));
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -66,28 +67,34 @@ impl RaftStateMachine<Types> for StateMachine {
         Ok(())
     }
 
-    async fn get_snapshot_builder(&mut self) -> LastCheckpoint {
-        self.checkpoint.clone()
+    async fn get_snapshot_builder(&mut self) -> OwnState {
+        OwnState(self.applied.clone())
     }
 
-    async fn install_snapshot(&mut self, _: &Applied, (): ()) -> io::Result<()> {
-        Err(network::no_peers())
+    async fn install_snapshot(&mut self, applied: &Applied, data: SnapshotData) -> io::Result<()> {
+        if let SnapshotData::Received(unpacked) = data {
+            let install = |done| Input::Install((*unpacked, applied.clone(), done).into());
+            self.inbox.ask(install).await.ok_or(io::Error::other("the driver has stopped"))?;
+        }
+        self.applied = applied.clone();
+        Ok(())
     }
 
-    async fn get_current_snapshot(&mut self) -> io::Result<Option<SnapshotOf<Types, ()>>> {
-        let snapshot = self.checkpoint.build_snapshot().await?;
+    async fn get_current_snapshot(
+        &mut self,
+    ) -> io::Result<Option<SnapshotOf<Types, SnapshotData>>> {
+        let snapshot = self.get_snapshot_builder().await.build_snapshot().await?;
         Ok(snapshot.meta.last_log_id.is_some().then_some(snapshot))
     }
 }
 
-/// The store's checkpoint is Raft's snapshot, so there is nothing left to build.
-#[derive(Clone)]
-pub(super) struct LastCheckpoint(watch::Receiver<Applied>);
+/// The store can be read as a snapshot at any time, so there is nothing to build.
+pub(super) struct OwnState(Applied);
 
-impl RaftSnapshotBuilder<Types> for LastCheckpoint {
-    type SnapshotData = ();
+impl RaftSnapshotBuilder<Types> for OwnState {
+    type SnapshotData = SnapshotData;
 
-    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, ()>> {
-        Ok(Snapshot { meta: self.0.borrow().clone(), snapshot: () })
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, SnapshotData>> {
+        Ok(Snapshot { meta: self.0.clone(), snapshot: SnapshotData::Own })
     }
 }

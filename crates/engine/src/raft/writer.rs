@@ -1,69 +1,96 @@
 //! The thread that writes the log. Whatever arrives during one sync shares the next.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use openraft::alias::{EntryOf, VoteOf};
+use openraft::alias::EntryOf;
 use openraft::storage::IOFlushed;
-use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 use tracing::warn;
 use warren_store::{Entry, Log, Placed, StoreError};
 
-use super::log_store::Table;
 use super::stored::{self, Item};
+use super::table::SharedTable;
 use super::{Types, failed};
 use crate::EngineError;
-use crate::driver::Input;
+use crate::driver::{Inbox, Input};
 
 /// How long a write that carries no promise may stay unsynced.
 const SYNC_WITHIN: Duration = Duration::from_millis(100);
 
 const RETRY_WHEN_FULL: Duration = Duration::from_millis(200);
 
-pub(super) enum Job {
-    Append(Vec<EntryOf<Types>>, IOFlushed<Types>),
-    Vote(VoteOf<Types>, oneshot::Sender<()>),
+enum Job {
+    Append(Vec<EntryOf<Types>>, Option<u64>, IOFlushed<Types>),
+    Note(Box<Item>, oneshot::Sender<()>),
     Close(oneshot::Sender<Result<(), StoreError>>),
 }
 
-pub(super) struct Writer(mpsc::Sender<Job>);
+#[derive(Clone)]
+pub(super) struct Writer {
+    jobs: mpsc::Sender<Job>,
+    written: Arc<Notify>,
+}
 
 impl Writer {
     pub fn spawn(
         log: Log,
-        table: Arc<Mutex<Table>>,
-        inbox: tokio::sync::mpsc::UnboundedSender<Input>,
+        table: SharedTable,
+        has_peers: bool,
+        inbox: Inbox,
     ) -> Result<Self, EngineError> {
-        let (sender, jobs) = mpsc::channel();
+        let ((sender, jobs), written) = (mpsc::channel(), Arc::new(Notify::new()));
+        let writer = Self { jobs: sender, written: written.clone() };
         let work = move || {
-            let mut worker = Worker { log, table, jobs, waiting: Vec::new(), sync_by: None };
+            let (waiting, sync_by) = (Vec::new(), None);
+            let mut worker = Worker { log, table, has_peers, jobs, written, waiting, sync_by };
             if let Err(error) = worker.run() {
                 // Before the worker is dropped, so that this is the error that gets reported.
-                inbox.send(Input::Fatal(EngineError::Store(error).into())).ok();
+                inbox.send(Input::Fatal(EngineError::Store(error).into()));
             }
         };
         thread::Builder::new().name("log".into()).spawn(work).map_err(EngineError::Thread)?;
-        Ok(Self(sender))
+        Ok(writer)
     }
 
-    pub fn jobs(&self) -> mpsc::Sender<Job> {
-        self.0.clone()
+    pub fn append(
+        &self,
+        entries: Vec<EntryOf<Types>>,
+        committed: Option<u64>,
+        flushed: IOFlushed<Types>,
+    ) -> io::Result<()> {
+        let sent = self.jobs.send(Job::Append(entries, committed, flushed));
+        sent.map_err(|_| io::Error::other("the log's writer has stopped"))
     }
 
-    pub async fn close(self) -> Result<(), EngineError> {
+    /// The answer comes once the item, and all before it, is synced.
+    pub fn note(&self, item: Item) -> oneshot::Receiver<()> {
+        let (saved, is_saved) = oneshot::channel();
+        self.jobs.send(Job::Note(item.into(), saved)).ok();
+        is_saved
+    }
+
+    /// Returns once entries have been written since it last did.
+    pub async fn has_written(&self) {
+        self.written.notified().await;
+    }
+
+    pub async fn close(&self) -> Result<(), EngineError> {
         let (closed, is_closed) = oneshot::channel();
-        self.0.send(Job::Close(closed)).map_err(failed)?;
+        self.jobs.send(Job::Close(closed)).map_err(failed)?;
         Ok(is_closed.await.map_err(failed)??)
     }
 }
 
 struct Worker {
     log: Log,
-    table: Arc<Mutex<Table>>,
+    table: SharedTable,
+    has_peers: bool,
     jobs: mpsc::Receiver<Job>,
+    written: Arc<Notify>,
     /// Appends that are written, and wait for a sync.
     waiting: Vec<IOFlushed<Types>>,
     sync_by: Option<Instant>,
@@ -73,12 +100,11 @@ impl Worker {
     fn run(&mut self) -> Result<(), StoreError> {
         while let Some(job) = self.next_job()? {
             match job {
-                Job::Append(entries, flushed) => self.append(entries, flushed)?,
-                Job::Vote(vote, saved) => {
-                    self.write(&Entry {
-                        consensus: stored::encode(&Item::Vote(vote)),
-                        batch: None,
-                    })?;
+                Job::Append(entries, committed, flushed) => {
+                    self.append(entries, committed, flushed)?
+                }
+                Job::Note(item, saved) => {
+                    self.write(&item.to_stored())?;
                     self.sync()?;
                     saved.send(()).ok();
                 }
@@ -118,16 +144,21 @@ impl Worker {
     fn append(
         &mut self,
         entries: Vec<EntryOf<Types>>,
+        committed: Option<u64>,
         flushed: IOFlushed<Types>,
     ) -> Result<(), StoreError> {
-        let mut needs_sync = !self.waiting.is_empty();
+        let mut needs_sync = self.has_peers || !self.waiting.is_empty();
         for entry in entries {
-            let (index, entry) = (entry.log_id.index, stored::to_stored(entry));
+            let (index, entry) = (entry.log_id.index, stored::to_stored(entry, committed));
             // With no other member, nothing but a promise depends on the sync.
             needs_sync |= entry.batch.as_ref().is_none_or(|batch| batch.promise);
             let placed = self.write(&entry)?;
-            self.table.lock().slot_mut(index).placed = Some(placed);
+            // A snapshot may have taken its place meanwhile.
+            if let Some(slot) = self.table.lock().slot_mut(index) {
+                slot.placed = Some(placed);
+            }
         }
+        self.written.notify_one();
         if needs_sync {
             self.waiting.push(flushed)
         } else {

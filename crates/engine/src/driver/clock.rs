@@ -19,6 +19,11 @@ impl Clock {
         Self { started: Instant::now(), started_at: wall.max(last_logged) }
     }
 
+    /// The last leader's clock may have been ahead of this one.
+    pub fn catch_up(&mut self, last_logged: Millis) {
+        self.started_at += last_logged.saturating_sub(self.now());
+    }
+
     pub fn now(&self) -> Millis {
         self.started_at + self.started.elapsed().as_millis() as Millis
     }

@@ -1,0 +1,221 @@
+//! Sessions that outlive a leader: the dispatcher's half of what [`crate::Gateway`] describes.
+//!
+//! Leases are not logged. A new leader takes every message for ready, and serves no queue until each
+//! node that has read from it has either said what its clients hold, or been given up.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+
+use super::Dispatcher;
+use super::consume::ConsumerKey;
+use super::session::{DELIVERY_WINDOW, Leases, Origin, Session};
+use crate::gateway::{ChannelState, SessionState};
+use crate::ledger::Record;
+use crate::{Call, Event, Forward, NodeId, Notice, QueueId, SessionId};
+
+impl Dispatcher {
+    /// Only what comes by the node's latest way here may be passed in, starting with an `Attach`.
+    pub fn take_forward(&mut self, node: NodeId, forward: Forward) {
+        // The gateway will turn to the next leader with it.
+        if self.stopping && self.is_clustered() {
+            return;
+        }
+        match forward {
+            Forward::Attach { heard } => self.attach(node, &heard),
+            Forward::Resume(states) => {
+                for (number, state) in states {
+                    self.resume_session(SessionId { node, number }, state);
+                }
+                self.stop_waiting_for(node);
+            }
+            Forward::Commands { session: number, heard, commands } => {
+                let id = SessionId { node, number };
+                if let Some(session) = self.sessions.get_mut(&id) {
+                    session.heard = heard;
+                }
+                self.handle(id, commands);
+            }
+            Forward::Leave => self.give_up_on(node),
+        }
+    }
+
+    /// The nodes that have sessions.
+    pub fn nodes(&self) -> BTreeSet<NodeId> {
+        self.sessions.keys().map(|id| id.node).collect()
+    }
+
+    /// The way to the node has broken. Its clients keep what they hold, and get nothing more.
+    pub fn lose_touch_with(&mut self, node: NodeId) {
+        let sessions = self.sessions.iter_mut().filter(|(id, _)| id.node == node);
+        sessions.for_each(|(_, session)| session.window = 0);
+    }
+
+    /// Ends the node's sessions. That is nobody's failure, and deletes no durable queue.
+    pub fn give_up_on(&mut self, node: NodeId) {
+        self.suspend(node);
+        self.sessions_of(node).into_iter().for_each(|id| self.disconnect(id));
+        self.stop_waiting_for(node);
+    }
+
+    /// Makes an empty session for each in the ledger, to be resumed or given up.
+    pub(super) fn restore_sessions(&mut self) {
+        let ledger = &self.journal.ledger;
+        self.sessions.extend(ledger.sessions.keys().map(|id| (*id, Session::default())));
+        for (id, queue) in ledger.queues().filter(|(_, queue)| !queue.is_deleted) {
+            if let Some(owner) = queue.owner.and_then(|owner| self.sessions.get_mut(&owner)) {
+                owner.exclusive_queues.insert(id);
+            }
+        }
+        for node in self.nodes() {
+            self.suspend(node);
+        }
+    }
+
+    /// Logs that the session's node may come to hold messages of the queue, before it does.
+    pub(super) fn log_reader(&mut self, id: QueueId, session: SessionId, consumes: bool) {
+        let queue = &self.ledger().queues[&id];
+        let is_known = queue.readers.contains(&session.node) && queue.was_consumed >= consumes;
+        if self.is_clustered() && !is_known {
+            self.journal.log(Record::Read { id, node: session.node, consumes });
+            self.reader_batch = self.journal.open();
+        }
+    }
+
+    /// Whether the call must wait to learn what is leased, and who consumes.
+    pub(super) fn depends_on_absent_node(&self, session: SessionId, call: &Call) -> bool {
+        let (Call::PurgeQueue { name } | Call::DeleteQueue { name, .. }) = call else {
+            return false;
+        };
+        !self.absent.is_empty()
+            && self.sessions.contains_key(&session)
+            && self.find_queue(session, name).is_ok_and(|id| self.queues[&id].absent_readers > 0)
+    }
+
+    fn sessions_of(&self, node: NodeId) -> Vec<SessionId> {
+        let all = SessionId { node, number: 0 }..=SessionId { node, number: u64::MAX };
+        self.ledger().sessions.range(all).map(|(id, _)| *id).collect()
+    }
+
+    fn attach(&mut self, node: NodeId, heard: &BTreeMap<u64, u64>) {
+        self.outbox.discard(node);
+        self.suspend(node);
+        for id in self.sessions_of(node) {
+            if !heard.contains_key(&id.number) {
+                self.disconnect(id);
+            }
+        }
+        for (&number, &heard) in heard {
+            let id = SessionId { node, number };
+            if self.sessions.contains_key(&id) {
+                self.repeat_answers(id, heard);
+            } else if heard > 0 {
+                self.log_end(id);
+            }
+        }
+        let attached = Event::Notice(Notice::Attached);
+        self.outbox.send(SessionId { node, number: 0 }, self.journal.latest(), attached);
+    }
+
+    /// Forgets all that a new leader would not know of the node's sessions.
+    fn suspend(&mut self, node: NodeId) {
+        let sessions = self.sessions_of(node);
+        if sessions.is_empty() || self.absent.contains_key(&node) {
+            return;
+        }
+        let live = self.ledger().queues().filter(|(_, queue)| !queue.is_deleted);
+        let read = live.filter(|(_, queue)| queue.readers.contains(&node));
+        let read: Vec<_> = read.map(|(id, _)| id).collect();
+        for id in &read {
+            let queue = self.queue_mut(*id);
+            queue.absent_readers += 1;
+            queue.getters.retain(|getter| getter.origin.session.node != node);
+        }
+        self.absent.insert(node, read);
+        sessions.into_iter().for_each(|id| self.suspend_session(id));
+    }
+
+    fn suspend_session(&mut self, id: SessionId) {
+        let session = self.sessions.get_mut(&id).expect("the ledger lists it");
+        let exclusive_queues = mem::take(&mut session.exclusive_queues);
+        let old = mem::replace(session, Session { exclusive_queues, ..Session::default() });
+        for channel in old.channels.into_values() {
+            for consumer in channel.consumers {
+                self.remove_consumer(ConsumerKey { session: id, consumer });
+            }
+            for (lane, leases) in channel.leases {
+                let Some(queue) = self.live_queue_mut(lane.queue) else { continue };
+                queue.leased_bytes -= leases.body_bytes;
+                leases.seqs.runs().for_each(|seqs| self.make_ready(lane, seqs, 0));
+            }
+        }
+    }
+
+    fn resume_session(&mut self, id: SessionId, state: SessionState) {
+        // Never expected, but a message with two holders would be worse than a lost connection.
+        if !state.channels.values().all(|channel| self.are_unclaimed(channel)) {
+            return self.disconnect(id);
+        }
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        session.vhost = state.vhost;
+        session.window = DELIVERY_WINDOW - state.undrained as i64;
+        if state.is_blocked {
+            self.outbox.send(id, 0, Event::Unblocked);
+        }
+        for (channel, state) in state.channels {
+            self.resume_channel(Origin { session: id, channel }, state);
+        }
+    }
+
+    fn are_unclaimed(&mut self, channel: &ChannelState) -> bool {
+        channel.leases.iter().all(|(lane, (seqs, _))| {
+            self.live_queue_mut(lane.queue).is_none_or(|queue| {
+                let ready = &queue.cursor(lane.rank).ready;
+                seqs.runs().map(|run| ready.count_within(run)).sum::<u64>() == seqs.len()
+            })
+        })
+    }
+
+    fn resume_channel(&mut self, origin: Origin, state: ChannelState) {
+        self.open_channel(origin);
+        for (lane, (seqs, body_bytes)) in state.leases {
+            if let Some(queue) = self.live_queue_mut(lane.queue) {
+                queue.leased_bytes += body_bytes;
+                seqs.runs().for_each(|run| self.take_ready(lane, run));
+            }
+            let channel = self.channel_mut(origin).expect("just opened");
+            channel.leases.insert(lane, Leases { seqs, body_bytes, ..Leases::default() });
+        }
+        for (consumer, state) in state.consumers {
+            self.limit_consumers(origin, state.prefetch, false);
+            if self.consume(origin, state.consume).is_ok() {
+                let key = ConsumerKey { session: origin.session, consumer };
+                self.consumers.get_mut(&key).expect("just added").unsettled = state.unsettled;
+            } else {
+                // Its queue has been deleted, and word of that was lost.
+                let cancelled = Event::Cancelled { channel: origin.channel, consumer };
+                self.send_in_order(origin.session, 0, cancelled);
+            }
+        }
+        self.limit_consumers(origin, state.consumer_prefetch, false);
+        self.limit_channel(origin, state.shared_prefetch);
+        self.channel_mut(origin).expect("just opened").unsettled = state.unsettled;
+    }
+
+    fn stop_waiting_for(&mut self, node: NodeId) {
+        for id in self.absent.remove(&node).into_iter().flatten() {
+            let Some(queue) = self.live_queue_mut(id) else { continue };
+            queue.absent_readers -= 1;
+            if queue.absent_readers > 0 {
+                continue;
+            }
+            let is_abandoned = queue.consumers.is_empty() && !queue.settings.durable;
+            let stored = &self.ledger().queues[&id];
+            if is_abandoned && stored.spec.auto_delete && stored.was_consumed {
+                self.remove_queue(id);
+            } else {
+                self.reinstate_active(id);
+                self.wake(id);
+            }
+        }
+    }
+}

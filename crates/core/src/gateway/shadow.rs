@@ -1,0 +1,170 @@
+//! One session as its client sees it: what it has open, and what it has asked for since.
+
+use std::collections::VecDeque;
+use std::collections::btree_map::Entry;
+
+use super::messages::{ChannelState, ConsumerState, Receipt, SessionState};
+use crate::{Call, ChannelId, Command, Delivery, Event, Publish, Reply, Settle};
+
+/// Commands of one kind that are not known to be committed, each with its place among all.
+type Unanswered<T> = VecDeque<(u64, T)>;
+
+#[derive(Default)]
+pub(super) struct Shadow {
+    pub heard: u64,
+    state: SessionState,
+    sent: u64,
+    publishes: Unanswered<Publish>,
+    /// Those of a channel that has closed since are moved to channel 0, which is never open, lest
+    /// they touch a new channel of that number.
+    settles: Unanswered<Settle>,
+    calls: Unanswered<(ChannelId, Box<Call>)>,
+    is_disconnected: bool,
+}
+
+impl Shadow {
+    pub fn keep(&mut self, command: &Command) {
+        self.sent += 1;
+        match command {
+            Command::Publish(publish) => self.publishes.push_back((self.sent, publish.clone())),
+            Command::Settle(settle) => {
+                let is_open = self.state.channels.contains_key(&settle.channel);
+                let channel = if is_open { settle.channel } else { 0 };
+                self.settles.push_back((self.sent, Settle { channel, ..settle.clone() }));
+            }
+            Command::Call(id, call) => self.calls.push_back((self.sent, (*id, call.clone()))),
+            Command::Drained(cost) => self.state.undrained -= cost,
+            Command::Disconnect => self.is_disconnected = true,
+        }
+    }
+
+    /// `None` until the session has connected.
+    pub fn state(&self) -> Option<SessionState> {
+        (self.heard > 0).then(|| self.state.clone())
+    }
+
+    pub fn unanswered(&self) -> Vec<Command> {
+        let mut all = Vec::new();
+        all.extend(self.publishes.iter().cloned().map(|(at, it)| (at, Command::Publish(it))));
+        all.extend(self.settles.iter().cloned().map(|(at, it)| (at, Command::Settle(it))));
+        all.extend(self.calls.iter().cloned().map(|(at, (id, it))| (at, Command::Call(id, it))));
+        all.sort_by_key(|(at, _)| *at);
+        let last = self.is_disconnected.then_some(Command::Disconnect);
+        all.into_iter().map(|(_, command)| command).chain(last).collect()
+    }
+
+    pub fn retire(&mut self, receipt: Receipt) {
+        self.heard = receipt.serial;
+        self.publishes.drain(..receipt.publishes as usize);
+        for (_, settle) in self.settles.drain(..receipt.settles as usize) {
+            self.state.settle(&settle);
+        }
+    }
+
+    pub fn note(&mut self, event: &Event) {
+        match event {
+            Event::Deliver { channel, consumer, delivery } => {
+                self.state.undrained += delivery.cost();
+                let channel = self.state.channel(*channel);
+                let consumer = channel.consumers.get_mut(consumer).expect("it is consuming");
+                if !consumer.consume.no_ack {
+                    consumer.unsettled = consumer.unsettled.saturating_add(delivery.run.count);
+                    channel.unsettled = channel.unsettled.saturating_add(delivery.run.count);
+                    channel.lease(delivery);
+                }
+            }
+            Event::Reply(result) => {
+                let (_, (id, call)) = self.calls.pop_front().expect("every reply answers a call");
+                match result {
+                    Ok(Reply::Ignored) => {}
+                    Ok(reply) => self.note_call(id, *call, reply),
+                    Err(_) => self.close_channel(id),
+                }
+            }
+            Event::PublishRefused { channel, .. } => self.close_channel(*channel),
+            Event::Cancelled { channel, consumer } => {
+                self.state.channel(*channel).consumers.remove(consumer);
+            }
+            Event::Blocked(_) => self.state.is_blocked = true,
+            Event::Unblocked => self.state.is_blocked = false,
+            Event::Confirm { .. }
+            | Event::Return { .. }
+            | Event::Credit(_)
+            | Event::Closed(_)
+            | Event::Notice(_) => {}
+        }
+    }
+
+    fn note_call(&mut self, id: ChannelId, call: Call, reply: &Reply) {
+        let state = &mut self.state;
+        match call {
+            Call::Connect { vhost } => state.vhost = vhost,
+            Call::Close => state.channels.clear(),
+            Call::OpenChannel => drop(state.channels.entry(id).or_default()),
+            Call::CloseChannel => self.close_channel(id),
+            Call::ShareLimit { prefetch } => state.channel(id).shared_prefetch = prefetch,
+            Call::ConsumerLimit { prefetch, running } => {
+                let channel = state.channel(id);
+                (channel.shared_prefetch, channel.consumer_prefetch) = (0, prefetch);
+                if running {
+                    channel.consumers.values_mut().for_each(|each| each.prefetch = prefetch);
+                }
+            }
+            Call::Consume(consume) => {
+                let channel = state.channel(id);
+                let (id, prefetch) = (consume.consumer, channel.consumer_prefetch);
+                channel.consumers.insert(id, ConsumerState { consume, prefetch, unsettled: 0 });
+            }
+            Call::Cancel { consumer } => drop(state.channel(id).consumers.remove(&consumer)),
+            Call::Get { no_ack, .. } => {
+                let Reply::Got { delivery, .. } = reply else { return };
+                state.undrained += delivery.cost();
+                if !no_ack {
+                    state.channel(id).lease(delivery);
+                }
+            }
+            Call::Commit(transaction) => transaction.settles.iter().for_each(|it| state.settle(it)),
+            // All that the others change is in the ledger.
+            _ => {}
+        }
+    }
+
+    fn close_channel(&mut self, id: ChannelId) {
+        self.state.channels.remove(&id);
+        for (_, settle) in self.settles.iter_mut().filter(|(_, settle)| settle.channel == id) {
+            settle.channel = 0;
+        }
+    }
+}
+
+impl SessionState {
+    fn channel(&mut self, id: ChannelId) -> &mut ChannelState {
+        self.channels.get_mut(&id).expect("the dispatcher speaks only of open channels")
+    }
+
+    fn settle(&mut self, settle: &Settle) {
+        let Some(channel) = self.channels.get_mut(&settle.channel) else { return };
+        let Entry::Occupied(mut entry) = channel.leases.entry(settle.lane) else {
+            unreachable!("the session settles only what it holds")
+        };
+        let (seqs, body_bytes) = entry.get_mut();
+        let count = seqs.remove(settle.seqs.clone()) as u32;
+        *body_bytes -= settle.body_bytes;
+        if seqs.is_empty() {
+            entry.remove();
+        }
+        let Some(consumer) = settle.consumer else { return };
+        channel.unsettled = channel.unsettled.saturating_sub(count);
+        if let Some(consumer) = channel.consumers.get_mut(&consumer) {
+            consumer.unsettled = consumer.unsettled.saturating_sub(count);
+        }
+    }
+}
+
+impl ChannelState {
+    fn lease(&mut self, delivery: &Delivery) {
+        let (seqs, body_bytes) = self.leases.entry(delivery.lane).or_default();
+        seqs.insert(delivery.first..delivery.first + u64::from(delivery.run.count));
+        *body_bytes += u64::from(delivery.run.body_bytes);
+    }
+}

@@ -1,0 +1,43 @@
+//! The ledger in a form that is the same on every node, for comparing replicas.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::{Lane, Ledger, Queue};
+
+impl Ledger {
+    /// Leaves out the index, and whatever depends on the order in which a map was filled.
+    pub fn write_canonical(&self, out: &mut impl Write) -> io::Result<()> {
+        let Self {
+            batch,
+            address,
+            time,
+            next_queue,
+            users,
+            has_had_user,
+            is_clustered,
+            vhosts,
+            sessions,
+            queues,
+            churn: _,
+        } = self;
+        put(out, &(batch, address, time, next_queue, has_had_user, is_clustered))?;
+        put(out, &(users, vhosts, sessions))?;
+        let mut queues = Vec::from_iter(queues);
+        queues.sort_unstable_by_key(|(id, _)| **id);
+        for (id, queue) in queues {
+            put(out, &(id, Queue { lanes: Vec::new(), ..queue.clone() }))?;
+            for lane in &queue.lanes {
+                let bare =
+                    Lane { live: Default::default(), index: Default::default(), ..lane.clone() };
+                put(out, &(bare, Vec::from_iter(lane.live.runs())))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn put(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    postcard::to_io(value, out).map(drop).map_err(io::Error::other)
+}
