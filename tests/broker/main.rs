@@ -11,6 +11,7 @@ mod back_off;
 mod backlog;
 mod backup;
 mod bad_input;
+mod cluster;
 mod commands;
 mod consumers;
 mod crashes;

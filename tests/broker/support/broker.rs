@@ -1,24 +1,30 @@
-//! A `warren serve` process in a folder of its own, killed when it is dropped.
+//! What a feature's test talks to: a lone node or, with `THROUGH_A_FOLLOWER=1`, a follower of three.
 
-use std::fs::{self, File};
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::ops::Deref;
+use std::path::Path;
 
-use rustix::process::{Pid, Signal, kill_process};
-use sysinfo::{ProcessesToUpdate, System};
 use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::process::Command;
 
-use super::{Client, Finished, eventually, finish, in_time, warren};
+use super::{Cluster, Process};
 
-const LOG_FILE: &str = "stderr.log";
+/// The node of the three that clients use.
+const FOLLOWER: usize = 2;
 
-pub struct Broker {
-    process: Child,
-    ready_line: String,
-    folder: TempDir,
+pub enum Broker {
+    Alone(Process),
+    Follower(Cluster),
+}
+
+impl Deref for Broker {
+    type Target = Process;
+
+    fn deref(&self) -> &Process {
+        match self {
+            Self::Alone(process) => process,
+            Self::Follower(cluster) => &cluster[FOLLOWER],
+        }
+    }
 }
 
 impl Broker {
@@ -27,68 +33,58 @@ impl Broker {
     }
 
     pub async fn start_with(flags: &[&str]) -> Self {
+        if std::env::var_os("THROUGH_A_FOLLOWER").is_none() {
+            return Self::alone(flags).await;
+        }
+        let mut broker = Self::Follower(Cluster::new().await);
+        broker.start_again(flags).await;
+        broker
+    }
+
+    /// For what holds of a lone node only.
+    pub async fn alone(flags: &[&str]) -> Self {
         Self::start_in(TempDir::new().unwrap(), flags, &[]).await
     }
 
-    /// The folder is the broker's working directory.
+    /// A lone node. The folder is its working directory.
     pub async fn start_in(folder: TempDir, flags: &[&str], variables: &[(&str, &str)]) -> Self {
-        let (process, ready_line) = launch(folder.path(), flags, variables).await;
-        Self { process, ready_line, folder }
+        let mut process = Process::new(folder);
+        process.launch(flags, variables).await;
+        Self::Alone(process)
     }
 
-    /// `warren serve`, on ports that the system picks.
     pub fn command(folder: &Path) -> Command {
-        let mut command = warren(folder);
-        command.args(["serve", "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]);
-        command
+        Process::command(folder)
     }
 
-    /// `kill -9`.
+    /// `kill -9`, of every node.
     pub async fn kill(&mut self) {
-        assert_eq!(self.process.try_wait().unwrap(), None, "the broker had already ended");
-        in_time(self.process.kill()).await.unwrap();
+        for process in self.processes() {
+            process.kill().await;
+        }
     }
 
-    /// SIGTERM, which must end it with success.
+    /// SIGTERM, which must end every node with success.
     pub async fn stop(&mut self) {
-        kill_process(Pid::from_raw(self.pid() as i32).unwrap(), Signal::TERM).unwrap();
-        let status = in_time(self.process.wait()).await.unwrap();
-        assert!(status.success(), "the broker ended with {status}");
+        for process in self.processes() {
+            process.stop().await;
+        }
     }
 
-    /// Waits for it to end by itself, and returns its exit code.
+    /// Waits for a lone node to end by itself, and returns its exit code.
     pub async fn exit_code(&mut self) -> Option<i32> {
-        in_time(self.process.wait()).await.unwrap().code()
-    }
-
-    /// Runs another `warren` command, which finds this broker and its data folder.
-    pub async fn run(&self, words: &[&str], input: &str) -> Finished {
-        let mut command = warren(self.folder());
-        command
-            .env("WARREN_URL", self.url())
-            .env("WARREN_HTTP_URL", format!("http://{}", self.address("http")));
-        finish(command.args(words), input).await
-    }
-
-    /// The files of its data folder, by name.
-    pub fn data_files(&self) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.folder().join("warren-data")).unwrap();
-        let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
-        paths.sort();
-        paths
-    }
-
-    pub fn disk_use(&self) -> u64 {
-        self.data_files()
-            .iter()
-            .filter_map(|path| path.metadata().ok())
-            .map(|file| file.len())
-            .sum()
+        self.processes().next().unwrap().exit_code().await
     }
 
     /// On the same folder and new ports, with these flags only.
     pub async fn start_again(&mut self, flags: &[&str]) {
-        (self.process, self.ready_line) = launch(self.folder(), flags, &[]).await;
+        match self {
+            Self::Alone(process) => process.launch(flags, &[]).await,
+            Self::Follower(cluster) => {
+                cluster.start_all(flags).await;
+                cluster.make_leader(0).await;
+            }
+        }
     }
 
     pub async fn crash_and_restart(&mut self) {
@@ -101,66 +97,13 @@ impl Broker {
         self.start_again(&[]).await;
     }
 
-    pub async fn client(&self) -> Client {
-        Client::connect(&self.url()).await.unwrap()
-    }
-
-    pub fn url(&self) -> String {
-        self.url_for("guest:guest", "%2f")
-    }
-
-    pub fn url_for(&self, login: &str, vhost: &str) -> String {
-        format!("amqp://{login}@{}/{vhost}", self.address("amqp"))
-    }
-
-    /// Where the start-up line says that it listens for `amqp` or `http`.
-    pub fn address(&self, scheme: &str) -> SocketAddr {
-        let prefix = format!("{scheme}://");
-        let address = self.ready_line.split(' ').find_map(|word| word.strip_prefix(&prefix));
-        address.expect("the start-up line names the listener").parse().unwrap()
-    }
-
-    pub fn folder(&self) -> &Path {
-        self.folder.path()
-    }
-
-    pub fn log(&self) -> String {
-        read_log(self.folder())
-    }
-
-    pub async fn wait_for_log(&self, words: &str) {
-        eventually(words, async || self.log().contains(words).then_some(())).await;
-    }
-
-    pub fn resident_bytes(&self) -> u64 {
-        let (mut system, pid) = (System::new().unwrap(), sysinfo::Pid::from_u32(self.pid()));
-        system.refresh_processes(ProcessesToUpdate::Some(&[pid]), true);
-        system.process(pid).expect("the broker runs").memory()
-    }
-
-    fn pid(&self) -> u32 {
-        self.process.id().expect("the broker runs")
-    }
-}
-
-impl Drop for Broker {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("The broker's log:\n{}", self.log());
+    /// The one that clients use comes first.
+    fn processes(&mut self) -> impl Iterator<Item = &mut Process> {
+        match self {
+            Self::Alone(process) => std::slice::from_mut(process),
+            Self::Follower(cluster) => &mut cluster.nodes[..=FOLLOWER],
         }
+        .iter_mut()
+        .rev()
     }
-}
-
-async fn launch(folder: &Path, flags: &[&str], variables: &[(&str, &str)]) -> (Child, String) {
-    let log = File::options().create(true).append(true).open(folder.join(LOG_FILE)).unwrap();
-    let mut command = Broker::command(folder);
-    command.args(flags).envs(variables.iter().copied()).stdout(Stdio::piped()).stderr(log);
-    let mut process = command.spawn().unwrap();
-    let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
-    let ready_line = in_time(lines.next_line()).await.unwrap();
-    (process, ready_line.unwrap_or_else(|| panic!("the broker ended: {}", read_log(folder))))
-}
-
-fn read_log(folder: &Path) -> String {
-    fs::read_to_string(folder.join(LOG_FILE)).unwrap_or_default()
 }

@@ -206,7 +206,11 @@ impl Client {
     }
 
     pub async fn consume(&self, queue: &str) -> Consumer {
-        let (tag, options, arguments) = Default::default();
+        self.consume_with(queue, BasicConsumeOptions::default()).await
+    }
+
+    pub async fn consume_with(&self, queue: &str, options: BasicConsumeOptions) -> Consumer {
+        let (tag, arguments) = Default::default();
         let consume = self.channel.basic_consume(queue.into(), tag, options, arguments);
         Consumer(in_time(consume).await.unwrap())
     }

@@ -2,7 +2,10 @@
 
 mod broker;
 mod client;
+mod cluster;
 mod command;
+mod network;
+mod process;
 mod raw;
 
 use std::time::{Duration, Instant};
@@ -11,7 +14,9 @@ pub use self::broker::Broker;
 pub use self::client::{
     Client, Consumer, arguments, dead_letter_to, header, latest_death, refusal, string, text,
 };
+pub use self::cluster::{Cluster, NAMES, SPARE};
 pub use self::command::{Finished, finish, warren};
+pub use self::process::{Places, Process};
 pub use self::raw::Raw;
 
 /// Only a test that fails waits this long.

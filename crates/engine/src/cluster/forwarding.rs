@@ -74,10 +74,13 @@ impl Cluster {
     ) -> Result<(), PeerError> {
         static LINKS: AtomicU64 = AtomicU64::new(0);
         let (link, (down, downs)) = (LINKS.fetch_add(1, Relaxed), mpsc::unbounded_channel());
-        let is_mirror = self.consensus.roll().members.get(&node).is_some_and(|it| it.is_mirror);
+        let member = self.consensus.roll().members.remove(&node).ok_or(PeerError::Closed)?;
         let tell = |input| self.inbox.send(Input::Node(node, input));
-        tell(NodeInput::Connected { link, down, is_mirror });
-        let result = exchange(connection, downs, |up| tell(NodeInput::Up(link, up))).await;
+        tell(NodeInput::Connected { link, down, is_mirror: member.is_mirror });
+        let result = tokio::select! {
+            ended = exchange(connection, downs, |up| tell(NodeInput::Up(link, up))) => ended,
+            () = self.consensus.member_changes_from(node, &member) => Ok(()),
+        };
         tell(NodeInput::Disconnected(link));
         result
     }

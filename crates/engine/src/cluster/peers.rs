@@ -75,7 +75,7 @@ impl Peers {
             let text = format!("node {:?} at {address} cannot be used: {error}", member.name);
             match error {
                 DialError::Peer(PeerError::Silent | PeerError::Closed | PeerError::Io(_))
-                | DialError::Turned(Turned::OtherNode | Turned::Stranger) => debug!("{text}"),
+                | DialError::Turned(Turned::OtherNode) => debug!("{text}"),
                 _ => self.complain(text),
             }
         })

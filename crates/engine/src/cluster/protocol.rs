@@ -40,8 +40,6 @@ pub(crate) enum Turned {
     Recovered,
     #[error("it has another data folder than the member of that name")]
     OtherNode,
-    #[error("it does not know this node as a member")]
-    Stranger,
 }
 
 /// What a node says of itself.

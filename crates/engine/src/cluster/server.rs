@@ -81,9 +81,6 @@ impl Cluster {
             }
             // Whatever is asked of a node that has lost its data is not for it to answer.
             _ if to.is_some_and(|to| to != me.node) => return Err(Turned::OtherNode),
-            (Purpose::Forward, ..) if !self.consensus.roll().members.contains_key(&from.node) => {
-                return Err(Turned::Stranger);
-            }
             // The first cluster to call this node by its id is the one that has let it in.
             (Purpose::Raft(_), None, Some(_)) => {
                 self.consensus.set_identity(Identity { node: me.node, ..*from });

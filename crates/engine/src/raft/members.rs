@@ -74,6 +74,14 @@ impl Consensus {
         while self.leader().map(|(id, _)| id) == known && changes.changed().await.is_ok() {}
     }
 
+    /// Returns when the node is no longer a member just like this, or Raft has ended.
+    pub async fn member_changes_from(&self, id: NodeId, known: &Member) {
+        let mut changes = self.raft.server_metrics();
+        let is_same =
+            || self.read_metrics(|now| now.membership_config.get_node(&id) == Some(known));
+        while is_same() && changes.changed().await.is_ok() {}
+    }
+
     pub fn next_index(&self) -> u64 {
         self.log.table.lock().last_log_id().next_index()
     }

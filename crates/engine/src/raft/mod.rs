@@ -21,7 +21,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use openraft::alias::{LogIdOf, SnapshotMetaOf, StoredMembershipOf};
 use openraft::async_runtime::WatchReceiver;
-use openraft::{Config, Raft, RaftMetrics, SnapshotPolicy};
+use openraft::{Config, LogIdOptionExt, Raft, RaftMetrics, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use warren_core::{Batch, NodeId};
@@ -135,12 +135,15 @@ impl Consensus {
         inbox: Inbox,
     ) -> Result<Self, EngineError> {
         let (id, purged) = (table.identity().node, table.lock().purged);
-        let has_peers = peers.is_some();
+        let (has_peers, last_index) = (peers.is_some(), table.lock().last_log_id().index());
         let log = LogStore::start(store, log, table, has_peers, inbox.clone())?;
         let machine = StateMachine::new(applied, log.clone(), inbox.clone());
         let network = Network { peers, table: log.table.clone(), inbox: inbox.clone() };
         let config = Arc::new(config(has_peers).validate().map_err(failed)?);
         let raft = Raft::new(id, config, network, log.clone(), machine).await.map_err(failed)?;
+        // Until then the metrics, which all that follows reads, have no members.
+        let has_started = |now: &RaftMetrics<Types>| now.last_log_index >= last_index;
+        raft.wait(None).metrics(has_started, "the first metrics").await.map_err(failed)?;
         if raft.voter_ids().eq([id]) {
             raft.trigger().elect(false).await.map_err(failed)?;
         }

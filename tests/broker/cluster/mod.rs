@@ -1,0 +1,9 @@
+//! Three nodes and more.
+
+mod failover;
+mod faults;
+mod history;
+mod load;
+mod members;
+mod recovery;
+mod setting_up;
