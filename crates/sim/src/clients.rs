@@ -41,6 +41,7 @@ pub struct Client {
     consumers: BTreeMap<ConsumerId, Queue>,
     active: Vec<ConsumerId>,
     held: Vec<Held>,
+    pub has_connected: bool,
     pub received: u64,
     pub was_blocked: bool,
 }
@@ -57,6 +58,7 @@ impl Client {
             consumers: BTreeMap::new(),
             active: Vec::new(),
             held: Vec::new(),
+            has_connected: false,
             received: 0,
             was_blocked: false,
         };
@@ -94,6 +96,10 @@ impl Client {
     pub fn take_commands(&mut self) -> Vec<Command> {
         self.uncredited += self.commands.iter().map(Command::cost).sum::<u64>();
         std::mem::take(&mut self.commands)
+    }
+
+    pub fn is_answered(&self) -> bool {
+        self.awaited.is_empty() && self.unconfirmed.is_empty() && self.uncredited == 0
     }
 
     fn call(&mut self, call: Call, awaited: Awaited) {
@@ -261,6 +267,7 @@ impl Client {
                     .for_each(|(queue, id)| model.confirm(queue, id));
             }
             Event::Reply(Ok(reply)) => {
+                self.has_connected = true;
                 match (self.awaited.pop_front().expect("a reply answers a call"), reply) {
                     (Awaited::Get(queue), Reply::Got { delivery, .. }) => {
                         self.receive(queue, None, delivery, model)

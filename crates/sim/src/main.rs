@@ -1,10 +1,12 @@
 //! Runs the dispatcher and the store under random clients, on a disk that loses power, fails syncs
-//! and fills up, and checks every event against what the clients were promised.
+//! and fills up; then the dispatcher and the gateways of a cluster whose leaders and nodes keep
+//! failing. It checks every event against what the clients were promised.
 //!
 //! One seed decides everything, so the seed of a failure replays it.
 
 mod clients;
 mod disk;
+mod failover;
 mod model;
 mod node;
 mod world;
@@ -13,6 +15,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::failover::Cluster;
 use crate::world::{Bug, Stats, World};
 
 #[derive(Parser)]
@@ -28,7 +31,12 @@ struct Args {
 
 /// A broken promise is a panic, as is a broken invariant of the broker's own.
 fn run(seed: u64, bug: Option<Bug>) -> Option<Stats> {
-    std::panic::catch_unwind(|| World::new(seed, bug).run()).ok()
+    let both = || {
+        let mut stats = World::new(seed, bug).run();
+        stats.add(&Cluster::new(seed, bug).run());
+        stats
+    };
+    std::panic::catch_unwind(both).ok()
 }
 
 fn main() -> ExitCode {
@@ -90,5 +98,10 @@ mod tests {
     #[test]
     fn catches_a_failed_sync_that_is_ignored() {
         assert_caught(Bug::FailureIgnored);
+    }
+
+    #[test]
+    fn catches_leases_that_a_new_leader_does_not_hear_of() {
+        assert_caught(Bug::LeasesNotResumed);
     }
 }

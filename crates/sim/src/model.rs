@@ -181,6 +181,11 @@ impl Model {
         self.copies.values_mut().for_each(|copy| (copy.leased, copy.gone) = (false, false));
     }
 
+    /// Any ack that nobody was told is on disk may be undone.
+    pub fn doubt_acks(&mut self) {
+        self.copies.values_mut().for_each(|copy| copy.gone = false);
+    }
+
     /// Salvage has said that it lost messages or, with `gap`, records of any kind.
     pub fn forgive(&mut self, gap: bool) {
         self.together.clear();

@@ -18,7 +18,7 @@ const STEPS: u32 = 3000;
 const CLIENTS: usize = 3;
 
 /// The steps that a run counts, so that a test can see that seeds reach them all.
-pub const COUNTED: [&str; 11] = [
+pub const COUNTED: [&str; 13] = [
     "deliveries",
     "reads",
     "checkpoints",
@@ -30,6 +30,8 @@ pub const COUNTED: [&str; 11] = [
     "crashes in recovery",
     "clean stops",
     "salvages",
+    "failovers",
+    "lost nodes",
 ];
 
 thread_local! {
@@ -43,13 +45,14 @@ pub enum Bug {
     NoFolderSync,
     NoPackSync,
     FailureIgnored,
+    LeasesNotResumed,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Stats(BTreeMap<&'static str, u64>);
 
 impl Stats {
-    fn note(&mut self, step: &'static str, count: impl Into<u64>) {
+    pub fn note(&mut self, step: &'static str, count: impl Into<u64>) {
         *self.0.entry(step).or_default() += count.into();
     }
 
