@@ -53,7 +53,7 @@ async fn traffic_past_a_message_that_is_never_acked_does_not_fill_the_disk() {
 
 #[tokio::test]
 async fn consumers_that_come_and_go_on_an_empty_queue_write_nothing() {
-    let broker = Broker::start().await;
+    let broker = Broker::alone(&[]).await;
     broker.client().await.declare("jobs").await;
     let entries = || {
         let log = std::fs::read(&broker.data_files()[0]).unwrap();

@@ -9,7 +9,7 @@ use crate::support::{Broker, Finished, finish, text};
 const BODIES: [&str; 3] = ["first job", "second job", "third job"];
 
 async fn broker_with_jobs() -> Broker {
-    let broker = Broker::start().await;
+    let broker = Broker::alone(&[]).await;
     let client = broker.client().await;
     client.declare("jobs").await;
     client.put("jobs", &BODIES).await;

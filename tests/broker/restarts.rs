@@ -29,7 +29,7 @@ async fn durable_queue_keeps_every_confirmed_message_whatever_its_delivery_mode(
 #[tokio::test]
 async fn only_what_is_durable_survives_a_crash_or_a_stop() {
     for is_crash in [true, false] {
-        let mut broker = Broker::start().await;
+        let mut broker = Broker::alone(&[]).await;
         let client = broker.client().await;
         let exclusive = QueueDeclareOptions { exclusive: true, ..QueueDeclareOptions::durable() };
         client.try_declare("exclusive", exclusive, arguments([])).await.unwrap();

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 use warren_core::{Finding, Query, QueueSummary};
-use warren_store::Folder;
+use warren_store::{Folder, Store};
 
 use crate::cluster::{Change, ChangeError, Cluster, Parts, Peers, Status};
 use crate::driver::{Driver, FrontInput, Inbox, Input, Wanted};
@@ -52,7 +52,7 @@ impl Broker {
         for_peers: Vec<TcpListener>,
     ) -> Result<(Self, JoinHandle<Result<(), EngineError>>), EngineError> {
         let folder = Arc::new(Folder::create(&config.data_dir)?);
-        let Replayed { recovered, table, applied, .. } = open::open(folder.clone(), &config)?;
+        let Replayed { recovered, table, applied, .. } = open::open(folder, &config)?;
         let ((inbox, inputs), table) = (Inbox::new(), SharedTable::new(table));
         let peers = config.cluster.as_ref().map(|cluster| Peers::new(cluster, table.clone()));
         let (store, log) = (recovered.store, recovered.log);
@@ -65,15 +65,21 @@ impl Broker {
         );
         let parts = Parts { me: config.member(), consensus: consensus.await?, peers, inbox };
         let cluster = Cluster::start(parts, for_peers);
-        let driver =
-            Driver::new(config, cluster.clone(), store, recovered.tail, recovered.ledger, applied);
+        let driver = Driver::new(
+            config,
+            cluster.clone(),
+            store.clone(),
+            recovered.tail,
+            recovered.ledger,
+            applied,
+        );
         let task = tokio::spawn(driver.run(inputs));
 
         // The numbers of this run's sessions must differ from any that the ledger still has.
         let next_session = (u64::from_le_bytes(random()) >> 16).into();
         let broker = Self { cluster, shared: Shared { next_session, ..Shared::default() }.into() };
         match broker.cluster.peers {
-            Some(_) => drop(tokio::spawn(broker.clone().discard_damaged_once_whole(folder))),
+            Some(_) => drop(tokio::spawn(broker.clone().discard_damaged_once_whole(store))),
             None => drop(broker.query(Query::Committed).await),
         }
         Ok((broker, task))
@@ -162,14 +168,14 @@ impl Broker {
         &self.cluster.inbox
     }
 
-    async fn discard_damaged_once_whole(self, folder: Arc<Folder>) {
+    async fn discard_damaged_once_whole(self, store: Arc<Store>) {
         // A node learns that it is a member from the log, and so only after any snapshot.
         while !self.cluster.consensus.roll().members.contains_key(&self.cluster.id())
             || !self.cluster.is_served().await
         {
             sleep(Duration::from_secs(1)).await;
         }
-        match tokio::task::spawn_blocking(move || folder.discard_set_aside()).await {
+        match tokio::task::spawn_blocking(move || store.discard_set_aside()).await {
             Ok(Ok(true)) => {
                 info!("this node has its data again, and has deleted the damaged files")
             }

@@ -49,12 +49,22 @@ impl Reader {
         patience: Duration,
     ) -> Result<T, PeerError> {
         loop {
-            let had = self.buffer.len();
-            match timeout(patience, self.next()).await {
-                Ok(result) => return result,
-                Err(_) if self.buffer.len() == had => return Err(PeerError::Silent),
-                Err(_) => {}
+            if let Some(message) = self.next_or_progress(patience).await? {
+                return Ok(message);
             }
+        }
+    }
+
+    /// The same, but `None` if that time passes and only part of a message has come.
+    pub async fn next_or_progress<T: DeserializeOwned>(
+        &mut self,
+        patience: Duration,
+    ) -> Result<Option<T>, PeerError> {
+        let had = self.buffer.len();
+        match timeout(patience, self.next()).await {
+            Ok(result) => result.map(Some),
+            Err(_) if self.buffer.len() == had => Err(PeerError::Silent),
+            Err(_) => Ok(None),
         }
     }
 

@@ -90,6 +90,10 @@ impl Store {
         self.watermark
     }
 
+    pub fn path(&self) -> &std::path::Path {
+        self.files.0.path()
+    }
+
     pub fn segment_len(&self) -> u64 {
         self.layout.segment_len
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::files::Files;
 use crate::recover::{UNFINISHED, is_ours};
-use crate::{Disk, Folder, Result, StoreError};
+use crate::{Disk, Folder, Result, Store, StoreError};
 
 const SUBFOLDER: &str = "damaged";
 
@@ -29,7 +29,9 @@ impl Folder {
         }
         files.sync()
     }
+}
 
+impl Store {
     /// Returns whether there was anything to delete.
     pub fn discard_set_aside(&self) -> Result<bool> {
         let aside = self.path().join(SUBFOLDER);

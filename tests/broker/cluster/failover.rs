@@ -247,3 +247,34 @@ async fn voter_that_is_low_on_disk_blocks_publishers_everywhere() {
 
     assert_eq!(client.drain("jobs").await, ["waits"]);
 }
+
+#[tokio::test]
+async fn delivery_without_acks_that_is_lost_between_nodes_comes_again() {
+    let mut cluster = Cluster::start().await;
+    let (worker, publisher) = (cluster[1].client().await, cluster[2].client().await);
+    worker.declare("jobs").await;
+    let mut jobs =
+        worker.consume_with("jobs", BasicConsumeOptions { no_ack: true, ..<_>::default() }).await;
+    cluster.network.mute(0, 1);
+    publisher.put("jobs", &["job"]).await;
+
+    cluster[0].kill().await;
+
+    assert_eq!(text(&jobs.next().await), "job");
+    let is_gone = async || (cluster[1].get("queues/%2f/jobs").await["messages"] == 0).then_some(());
+    eventually("the message to go", is_gone).await;
+}
+
+#[tokio::test]
+async fn idle_sockets_on_the_cluster_listener_keep_no_election_out() {
+    let mut cluster = Cluster::start().await;
+    let client = cluster[1].client().await;
+    let mut idle = Vec::new();
+    for node in [1, 2].repeat(200) {
+        idle.push(tokio::net::TcpStream::connect(cluster[node].address("cluster")).await.unwrap());
+    }
+
+    cluster[0].kill().await;
+
+    client.declare("jobs").await;
+}

@@ -101,3 +101,25 @@ async fn backup_from_a_follower_starts_a_new_cluster() {
     new[2].kill().await;
     assert_eq!(new[0].client().await.drain("jobs").await, ["saved"]);
 }
+
+#[tokio::test]
+async fn node_whose_folder_is_put_back_to_an_older_copy_joins_as_a_new_one() {
+    let mut cluster = Cluster::start().await;
+    cluster[2].stop().await;
+    let old = Vec::from_iter(
+        cluster[2].data_files().into_iter().map(|path| (fs::read(&path).unwrap(), path)),
+    );
+    cluster.start_node(2).await;
+    cluster[1].stop().await;
+    cluster[0].run(&["publish", "jobs", "newer"], "").await.assert_succeeded();
+    cluster.start_node(1).await;
+    cluster.assert_replicas_equal().await;
+    cluster[2].stop().await;
+    old.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
+
+    cluster.start_node(2).await;
+
+    cluster[2].wait_for_log("it has lost entries of the log").await;
+    cluster[2].wait_for_log("has deleted the damaged files").await;
+    cluster.assert_replicas_equal().await;
+}

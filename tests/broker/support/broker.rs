@@ -6,7 +6,7 @@ use std::path::Path;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use super::{Cluster, Process};
+use super::{Cluster, Process, eventually};
 
 /// The node of the three that clients use.
 const FOLLOWER: usize = 2;
@@ -95,6 +95,18 @@ impl Broker {
     pub async fn stop_and_restart(&mut self) {
         self.stop().await;
         self.start_again(&[]).await;
+    }
+
+    /// In any node's, as much is logged by the leader.
+    pub async fn wait_for_log(&self, words: &str) {
+        eventually(words, async || self.log().contains(words).then_some(())).await;
+    }
+
+    pub fn log(&self) -> String {
+        match self {
+            Self::Alone(process) => process.log(),
+            Self::Follower(cluster) => cluster.nodes.iter().map(Process::log).collect(),
+        }
     }
 
     /// The one that clients use comes first.

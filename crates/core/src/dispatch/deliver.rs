@@ -124,7 +124,8 @@ impl Dispatcher {
         let body_bytes = u64::from(delivery.run.body_bytes);
         let session = self.sessions.get_mut(&to.session).expect("the channel is open");
         session.window -= delivery.cost() as i64;
-        if no_ack {
+        // In a cluster the gateway acks for such a client, as a delivery can be lost on the way there.
+        if no_ack && !is_clustered {
             self.journal.log(Record::Remove { lane, seqs: seqs.clone(), body_bytes });
         } else {
             let channel = session.channels.get_mut(&to.channel).expect("the channel is open");

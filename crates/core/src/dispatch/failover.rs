@@ -11,7 +11,7 @@ use super::consume::ConsumerKey;
 use super::session::{DELIVERY_WINDOW, Leases, Origin, Session};
 use crate::gateway::{ChannelState, SessionState};
 use crate::ledger::Record;
-use crate::{Call, Event, Forward, NodeId, Notice, QueueId, SessionId};
+use crate::{Call, Command, Consume, Event, Forward, NodeId, Notice, Publish, QueueId, SessionId};
 
 impl Dispatcher {
     /// Only what comes by the node's latest way here may be passed in, starting with an `Attach`.
@@ -81,14 +81,32 @@ impl Dispatcher {
         }
     }
 
-    /// Whether the call must wait to learn what is leased, and who consumes.
-    pub(super) fn depends_on_absent_node(&self, session: SessionId, call: &Call) -> bool {
-        let (Call::PurgeQueue { name } | Call::DeleteQueue { name, .. }) = call else {
+    /// Whether the command must wait to learn what is leased, and who consumes.
+    pub(super) fn depends_on_absent_node(&self, session: SessionId, command: &Command) -> bool {
+        if self.absent.is_empty() || !self.sessions.contains_key(&session) {
             return false;
+        }
+        let waits = |id: &QueueId| self.queues[id].absent_readers > 0;
+        // Leases count as ready meanwhile, so a queue may look fuller than it is.
+        let may_overflow = |Publish { run, .. }: &Publish| {
+            let overflows =
+                |id: &QueueId| !self.accepts(*id, run.count.into(), run.body_bytes.into());
+            self.check_publish(session, run.first().exchange).is_ok()
+                && self.route(session, run).queues.iter().any(|id| waits(id) && overflows(id))
         };
-        !self.absent.is_empty()
-            && self.sessions.contains_key(&session)
-            && self.find_queue(session, name).is_ok_and(|id| self.queues[&id].absent_readers > 0)
+        match command {
+            Command::Publish(publish) => may_overflow(publish),
+            Command::Call(_, call) => match &**call {
+                Call::PurgeQueue { name }
+                | Call::DeleteQueue { name, .. }
+                | Call::Consume(Consume { queue: name, .. }) => {
+                    self.find_queue(session, name).is_ok_and(|id| waits(&id))
+                }
+                Call::Commit(transaction) => transaction.publishes.iter().any(may_overflow),
+                _ => false,
+            },
+            _ => false,
+        }
     }
 
     fn sessions_of(&self, node: NodeId) -> Vec<SessionId> {

@@ -46,8 +46,11 @@ impl Dispatcher {
                     !session.blocked
                         || session.held.iter().any(|held| matches!(held, Command::Call(..)))
                 }
-                Command::Call(_, ref call) if self.depends_on_absent_node(id, call) => true,
-                _ => is_holding || !self.has_room_for(cost),
+                _ => {
+                    is_holding
+                        || !self.has_room_for(cost)
+                        || self.depends_on_absent_node(id, &command)
+                }
             };
             match self.sessions.get_mut(&id).filter(|_| must_wait) {
                 Some(session) => {

@@ -30,7 +30,7 @@ impl Dispatcher {
     }
 
     /// Where the first message of a run goes.
-    fn route(&self, session: SessionId, run: &Run) -> Route {
+    pub(super) fn route(&self, session: SessionId, run: &Run) -> Route {
         self.routers[&self.sessions[&session].vhost]
             .route(&run.first())
             .expect("the exchange was checked")

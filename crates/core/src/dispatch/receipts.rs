@@ -20,12 +20,17 @@ impl Dispatcher {
     /// Must follow a session's commands before the batch is sealed, or another session is served.
     pub(super) fn log_answers(&mut self, id: SessionId) {
         let mut answers = mem::take(&mut self.answers);
-        if !self.is_clustered() || answers == Answers::default() {
+        let Some(session) = self.is_clustered().then(|| self.sessions.get(&id)).flatten() else {
+            return;
+        };
+        let logged = || self.ledger().sessions.get(&id).into_iter().flatten();
+        let heard = logged().take_while(|it| it.receipt.serial <= session.heard);
+        let mut spent = heard.flat_map(|it| &it.events);
+        // With nothing to answer, a record is worth logging only to let go of a message.
+        if answers == Answers::default() && !spent.any(|it| matches!(it, Event::Return { .. })) {
             return;
         }
-        let Some(session) = self.sessions.get(&id) else { return };
-        let last = self.ledger().sessions.get(&id).and_then(|unheard| unheard.back());
-        answers.receipt.serial = last.map_or(0, |last| last.receipt.serial) + 1;
+        answers.receipt.serial = logged().next_back().map_or(0, |last| last.receipt.serial) + 1;
         let receipt = Event::Notice(Notice::Receipt(answers.receipt));
         self.journal.log(Record::Answer { session: id, heard: session.heard, answers });
         self.outbox.send(id, self.journal.open(), receipt);

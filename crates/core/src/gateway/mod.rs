@@ -39,8 +39,17 @@ impl Gateway {
     pub fn send(&mut self, session: u64, commands: Vec<Command>) {
         let Some(shadow) = self.sessions.get_mut(&session) else { return };
         commands.iter().for_each(|command| shadow.keep(command));
-        if self.is_attached && !self.is_leaving {
-            self.forwards.push(Forward::Commands { session, heard: shadow.heard, commands });
+        if !self.is_attached || self.is_leaving {
+            return;
+        }
+        match self.forwards.last_mut() {
+            Some(Forward::Commands { session: last, heard, commands: earlier })
+                if *last == session =>
+            {
+                *heard = shadow.heard;
+                earlier.extend(commands);
+            }
+            _ => self.forwards.push(Forward::Commands { session, heard: shadow.heard, commands }),
         }
     }
 
@@ -92,10 +101,17 @@ impl Gateway {
                 return Some(Event::Closed(self.farewell()));
             }
             Event::Notice(Notice::Receipt(receipt)) => {
-                self.sessions.get_mut(&session)?.retire(receipt);
+                let shadow = self.sessions.get_mut(&session)?;
+                shadow.retire(receipt);
+                // The ledger keeps a returned message until it is told that it has arrived.
+                if std::mem::take(&mut shadow.had_return) {
+                    self.send(session, Vec::new());
+                }
             }
             event => {
-                self.sessions.get_mut(&session)?.note(&event);
+                if let Some(ack) = self.sessions.get_mut(&session)?.note(&event) {
+                    self.send(session, vec![Command::Settle(ack)]);
+                }
                 return Some(event);
             }
         }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::collections::btree_map::Entry;
 
 use super::messages::{ChannelState, ConsumerState, Receipt, SessionState};
-use crate::{Call, ChannelId, Command, Delivery, Event, Publish, Reply, Settle};
+use crate::{Call, ChannelId, Command, Delivery, Event, Outcome, Publish, Reply, Settle};
 
 /// Commands of one kind that are not known to be committed, each with its place among all.
 type Unanswered<T> = VecDeque<(u64, T)>;
@@ -12,6 +12,7 @@ type Unanswered<T> = VecDeque<(u64, T)>;
 #[derive(Default)]
 pub(super) struct Shadow {
     pub heard: u64,
+    pub had_return: bool,
     state: SessionState,
     sent: u64,
     publishes: Unanswered<Publish>,
@@ -61,41 +62,66 @@ impl Shadow {
         }
     }
 
-    pub fn note(&mut self, event: &Event) {
+    /// Returns an ack to send, for a delivery to a client that sends none.
+    pub fn note(&mut self, event: &Event) -> Option<Settle> {
         match event {
-            Event::Deliver { channel, consumer, delivery } => {
-                self.state.undrained += delivery.cost();
-                let channel = self.state.channel(*channel);
+            Event::Deliver { channel: id, consumer, delivery } => {
+                let channel = self.state.channel(*id);
                 let consumer = channel.consumers.get_mut(consumer).expect("it is consuming");
-                if !consumer.consume.no_ack {
+                let no_ack = consumer.consume.no_ack;
+                if !no_ack {
                     consumer.unsettled = consumer.unsettled.saturating_add(delivery.run.count);
                     channel.unsettled = channel.unsettled.saturating_add(delivery.run.count);
-                    channel.lease(delivery);
                 }
+                return self.note_delivery(*id, delivery, no_ack);
             }
             Event::Reply(result) => {
                 let (_, (id, call)) = self.calls.pop_front().expect("every reply answers a call");
-                match result {
-                    Ok(Reply::Ignored) => {}
-                    Ok(reply) => self.note_call(id, *call, reply),
-                    Err(_) => self.close_channel(id),
+                match (*call, result) {
+                    (Call::Get { no_ack, .. }, Ok(Reply::Got { delivery, .. })) => {
+                        return self.note_delivery(id, delivery, no_ack);
+                    }
+                    (_, Ok(Reply::Ignored)) => {}
+                    (call, Ok(_)) => self.note_call(id, call),
+                    (_, Err(_)) => self.close_channel(id),
                 }
             }
+            Event::Return { .. } => self.had_return = true,
             Event::PublishRefused { channel, .. } => self.close_channel(*channel),
             Event::Cancelled { channel, consumer } => {
                 self.state.channel(*channel).consumers.remove(consumer);
             }
             Event::Blocked(_) => self.state.is_blocked = true,
             Event::Unblocked => self.state.is_blocked = false,
-            Event::Confirm { .. }
-            | Event::Return { .. }
-            | Event::Credit(_)
-            | Event::Closed(_)
-            | Event::Notice(_) => {}
+            Event::Confirm { .. } | Event::Credit(_) | Event::Closed(_) | Event::Notice(_) => {}
         }
+        None
     }
 
-    fn note_call(&mut self, id: ChannelId, call: Call, reply: &Reply) {
+    fn note_delivery(
+        &mut self,
+        channel: ChannelId,
+        delivery: &Delivery,
+        no_ack: bool,
+    ) -> Option<Settle> {
+        let Delivery { lane, first, run, .. } = delivery;
+        let (seqs, body_bytes) = (*first..first + u64::from(run.count), u64::from(run.body_bytes));
+        self.state.undrained += delivery.cost();
+        let (leased, leased_bytes) = self.state.channel(channel).leases.entry(*lane).or_default();
+        leased.insert(seqs.clone());
+        *leased_bytes += body_bytes;
+        let ack = Settle {
+            channel,
+            consumer: None,
+            lane: *lane,
+            seqs,
+            body_bytes,
+            outcome: Outcome::Ack,
+        };
+        (no_ack && !self.is_disconnected).then_some(ack)
+    }
+
+    fn note_call(&mut self, id: ChannelId, call: Call) {
         let state = &mut self.state;
         match call {
             Call::Connect { vhost } => state.vhost = vhost,
@@ -116,13 +142,6 @@ impl Shadow {
                 channel.consumers.insert(id, ConsumerState { consume, prefetch, unsettled: 0 });
             }
             Call::Cancel { consumer } => drop(state.channel(id).consumers.remove(&consumer)),
-            Call::Get { no_ack, .. } => {
-                let Reply::Got { delivery, .. } = reply else { return };
-                state.undrained += delivery.cost();
-                if !no_ack {
-                    state.channel(id).lease(delivery);
-                }
-            }
             Call::Commit(transaction) => transaction.settles.iter().for_each(|it| state.settle(it)),
             // All that the others change is in the ledger.
             _ => {}
@@ -158,13 +177,5 @@ impl SessionState {
         if let Some(consumer) = channel.consumers.get_mut(&consumer) {
             consumer.unsettled = consumer.unsettled.saturating_sub(count);
         }
-    }
-}
-
-impl ChannelState {
-    fn lease(&mut self, delivery: &Delivery) {
-        let (seqs, body_bytes) = self.leases.entry(delivery.lane).or_default();
-        seqs.insert(delivery.first..delivery.first + u64::from(delivery.run.count));
-        *body_bytes += u64::from(delivery.run.body_bytes);
     }
 }

@@ -10,12 +10,10 @@ use warren_core::NodeId;
 
 use super::protocol::Application;
 use super::{Cluster, Member, Peers, Purpose};
-use crate::driver::Input;
 use crate::raft::Roll;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const CHANGE_WITHIN: Duration = Duration::from_secs(10);
-const HAND_OVER_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Change {
@@ -46,7 +44,7 @@ pub enum ChangeError {
     Removed,
 }
 
-fn refused<T>(reason: String) -> Result<T, ChangeError> {
+pub(super) fn refused<T>(reason: String) -> Result<T, ChangeError> {
     Err(ChangeError::Refused(reason))
 }
 
@@ -56,7 +54,7 @@ fn lost_lead(reason: String) -> ChangeError {
     ChangeError::NoLeader
 }
 
-fn find(roll: &Roll, name: &str) -> Result<BTreeSet<NodeId>, ChangeError> {
+pub(super) fn find(roll: &Roll, name: &str) -> Result<BTreeSet<NodeId>, ChangeError> {
     Some(roll.named(name))
         .filter(|ids| !ids.is_empty())
         .ok_or(ChangeError::NoSuchMember(name.into()))
@@ -213,35 +211,6 @@ impl Cluster {
             changing.set_voters(voters).await.map_err(lost_lead)?;
         }
         Ok(())
-    }
-
-    /// Commits all that has been done, and has another voter take over from there.
-    pub async fn hand_over(&self, name: Option<&str>) -> Result<(), ChangeError> {
-        let roll = self.consensus.roll();
-        let wanted = name.map_or(Ok(roll.voters.clone()), |name| find(&roll, name))?;
-        let followers = self.consensus.followers().ok_or(ChangeError::NoLeader)?.into_iter();
-        let able = followers.filter(|it| it.is_answering() && roll.voters.contains(&it.id));
-        let Some(heir) = able.filter(|it| wanted.contains(&it.id)).max_by_key(|it| it.next) else {
-            return refused(match name {
-                Some(name) => format!("node {name:?} is not a working voter"),
-                None => "no other voter is working".into(),
-            });
-        };
-        let name = &roll.members[&heir.id].name;
-        info!(to = ?name, "handing over the lead");
-        let steps = async {
-            self.inbox.ask(Input::Quiesce).await;
-            self.consensus.transfer(heir.id).await;
-            self.consensus.leader_changes_from(Some(self.id())).await;
-            self.consensus.leader_changes_from(None).await;
-        };
-        timeout(HAND_OVER_WITHIN, steps).await.ok();
-        // If this node is still the leader, it starts to dispatch again.
-        self.inbox.send(Input::Resign);
-        match self.consensus.leader() {
-            Some((id, _)) if id == heir.id => Ok(()),
-            _ => refused(format!("node {name:?} did not take over")),
-        }
     }
 
     /// As the leader, gives a vote to each member that is to have one, once it has caught up.

@@ -19,7 +19,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(2);
 const LAST_RETRY: Duration = Duration::from_millis(100);
 
 /// Both ends hear from the other several times a second.
-const SILENCE: Duration = Duration::from_secs(2);
+const SILENCE: Duration = Duration::from_millis(1_500);
 
 impl Cluster {
     pub(super) async fn keep_uplink(self, peers: Peers) {
@@ -63,7 +63,9 @@ impl Cluster {
         connection.reader.next_unless_silent::<Down>(SILENCE).await?;
         let (uplink, ups) = mpsc::unbounded_channel();
         self.inbox.send(Input::Front(FrontInput::Uplink(Some(uplink))));
-        let pass_on = |down| self.inbox.send(Input::Front(FrontInput::Down(down)));
+        let pass_on = |down: Option<_>| {
+            self.inbox.send(Input::Front(FrontInput::Down(down.unwrap_or_default())))
+        };
         Ok(exchange(connection, ups, pass_on).await?)
     }
 
@@ -74,12 +76,12 @@ impl Cluster {
     ) -> Result<(), PeerError> {
         static LINKS: AtomicU64 = AtomicU64::new(0);
         let (link, (down, downs)) = (LINKS.fetch_add(1, Relaxed), mpsc::unbounded_channel());
-        let member = self.consensus.roll().members.remove(&node).ok_or(PeerError::Closed)?;
+        self.consensus.roll().members.get(&node).ok_or(PeerError::Closed)?;
         let tell = |input| self.inbox.send(Input::Node(node, input));
-        tell(NodeInput::Connected { link, down, is_mirror: member.is_mirror });
+        tell(NodeInput::Connected(link, down));
         let result = tokio::select! {
             ended = exchange(connection, downs, |up| tell(NodeInput::Up(link, up))) => ended,
-            () = self.consensus.member_changes_from(node, &member) => Ok(()),
+            () = self.consensus.is_removed(node) => Ok(()),
         };
         tell(NodeInput::Disconnected(link));
         result
@@ -100,11 +102,12 @@ impl Cluster {
     }
 }
 
-/// Runs until the connection breaks or falls silent, or the driver lets go of it.
+/// Runs until the connection breaks or falls silent, or the driver lets go of it. Part of a long
+/// message is passed on as `None`, a sign of life.
 async fn exchange<Out: Serialize, In: DeserializeOwned>(
     Connection { mut reader, mut writer }: Connection,
     mut outgoing: mpsc::UnboundedReceiver<Out>,
-    pass_on: impl Fn(In),
+    pass_on: impl Fn(Option<In>),
 ) -> Result<(), PeerError> {
     let send = async {
         while let Some(message) = outgoing.recv().await {
@@ -114,7 +117,7 @@ async fn exchange<Out: Serialize, In: DeserializeOwned>(
     };
     let receive = async {
         loop {
-            pass_on(reader.next_unless_silent(SILENCE).await?);
+            pass_on(reader.next_or_progress(SILENCE).await?);
         }
     };
     tokio::select! {

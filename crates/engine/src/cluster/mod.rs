@@ -2,6 +2,7 @@
 
 mod changes;
 mod forwarding;
+mod hand_over;
 mod joining;
 mod peers;
 mod protocol;
@@ -105,6 +106,7 @@ impl Cluster {
             tokio::spawn(cluster.clone().keep_uplink(peers.clone()));
             tokio::spawn(cluster.clone().keep_joined(peers.clone()));
             tokio::spawn(cluster.clone().keep_voters());
+            tokio::spawn(cluster.clone().watch_own_disk());
         }
         cluster
     }

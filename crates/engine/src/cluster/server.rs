@@ -1,11 +1,11 @@
 //! Takes other nodes' calls.
 
+use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::oneshot;
 use tracing::{debug, warn};
 use warren_peer::PeerError;
 
@@ -13,16 +13,22 @@ use super::protocol::{Hello, Turned};
 use super::{Cluster, Identity, Peers, Purpose};
 
 /// Strangers can hold no more sockets than this, so they cannot use up the store's descriptors.
-const HANDSHAKES_AT_ONCE: usize = 16;
+const HANDSHAKES_AT_ONCE: usize = 32;
 const HELLO_WITHIN: Duration = Duration::from_secs(3);
 
 impl Cluster {
     pub(super) async fn accept(self, listener: TcpListener, peers: Peers) {
-        let handshakes = Arc::new(Semaphore::new(HANDSHAKES_AT_ONCE));
-        while let Ok(permit) = handshakes.clone().acquire_owned().await {
+        let mut handshakes = VecDeque::<oneshot::Sender<()>>::new();
+        loop {
             match listener.accept().await {
                 Ok((socket, from)) => {
-                    tokio::spawn(self.clone().serve(socket, from, permit, peers.clone()));
+                    handshakes.retain(|handshake| !handshake.is_closed());
+                    // The oldest makes way, or a few idle sockets could keep every vote out.
+                    handshakes.truncate(HANDSHAKES_AT_ONCE - 1);
+                    let (handshake, evicted) = oneshot::channel();
+                    handshakes.push_front(handshake);
+                    tokio::spawn(self.clone().serve(socket, from, evicted, peers.clone()));
+                    tokio::task::yield_now().await;
                 }
                 Err(error) => {
                     warn!("cannot accept a connection from a node: {error}");
@@ -36,10 +42,10 @@ impl Cluster {
         self,
         socket: TcpStream,
         from: SocketAddr,
-        permit: OwnedSemaphorePermit,
+        evicted: oneshot::Receiver<()>,
         peers: Peers,
     ) {
-        match self.converse(socket, permit, &peers).await {
+        match self.converse(socket, evicted, &peers).await {
             Ok(()) => {}
             Err(error @ (PeerError::WrongSecret | PeerError::WrongVersion)) => {
                 peers.complain(format!("a node at {} is refused: {error}", from.ip()));
@@ -51,11 +57,13 @@ impl Cluster {
     async fn converse(
         &self,
         socket: TcpStream,
-        permit: OwnedSemaphorePermit,
+        evicted: oneshot::Receiver<()>,
         peers: &Peers,
     ) -> Result<(), PeerError> {
-        let mut connection = peers.transport.accept(socket).await?;
-        drop(permit);
+        let mut connection = tokio::select! {
+            accepted = peers.transport.accept(socket) => accepted?,
+            _ = evicted => return Err(PeerError::Silent),
+        };
         let hello: Hello = connection.reader.next_unless_silent(HELLO_WITHIN).await?;
         let verdict = self.judge(&hello, peers.identity());
         let writer = &mut connection.writer;

@@ -9,7 +9,8 @@ use warren_core::{Alarm, Command, Event, Finding, Forward, Gateway, IdMap, Milli
 
 use super::{Down, Up};
 
-const PING_EVERY: Millis = 200;
+/// Each end of a connection between nodes says something this often.
+pub(super) const PING_EVERY: Millis = 200;
 
 /// How long clients wait for a leader. Then they are closed, so that they try another node.
 pub(super) const GRACE: Millis = 5_000;
@@ -152,28 +153,34 @@ impl Front {
 
     /// Returns what is for the leader, if that is this node.
     pub fn send_news(&mut self, alarm: Option<Alarm>, now: Millis) -> Up {
-        if let Some(gateway) = &mut self.gateway {
-            self.up.forwards.extend(gateway.forwards());
+        let is_ping_due = self.next_due().is_some_and(|due| due <= now);
+        if is_ping_due {
             self.watch_leader(now);
         }
+        self.up.forwards.extend(self.gateway.iter_mut().flat_map(Gateway::forwards));
         if self.gateway.as_ref().is_none_or(|gateway| !gateway.has_sessions()) {
             self.left.take().map(|left| left.send(()));
         }
-        let up = Up { alarm, ..mem::take(&mut self.up) };
-        let is_empty = up.forwards.is_empty() && up.queries.is_empty() && !up.wants_answer;
+        let mut up = Up { alarm, ..mem::take(&mut self.up) };
         match &self.way {
             Way::Here => return up,
-            Way::Uplink(uplink) if !is_empty => drop(uplink.send(up)),
-            _ => {}
+            Way::Uplink(uplink) => {
+                // Queues wait for this, so it does not share a message with what may be large.
+                if let Some(Forward::Resume(_)) = up.forwards.first() {
+                    let forwards = vec![up.forwards.remove(0)];
+                    uplink.send(Up { forwards, alarm, ..Up::default() }).ok();
+                }
+                if is_ping_due || !up.forwards.is_empty() || !up.queries.is_empty() {
+                    uplink.send(up).ok();
+                }
+            }
+            Way::None => {}
         }
         Up::default()
     }
 
     fn watch_leader(&mut self, now: Millis) {
-        if now < self.ping_at {
-            return;
-        }
-        (self.ping_at, self.up.wants_answer) = (now + PING_EVERY, true);
+        self.ping_at = now + PING_EVERY;
         self.queries.retain(|_, (_, answer)| !answer.is_closed());
         if now < self.heard_at + GRACE || matches!(self.way, Way::Here) {
             return;

@@ -32,7 +32,6 @@ pub(crate) struct Up {
     pub forwards: Vec<Forward>,
     pub queries: Vec<(u64, Query)>,
     pub alarm: Option<Alarm>,
-    pub wants_answer: bool,
 }
 
 /// From the leader to a node: the events of one round, by session, and findings by query.

@@ -6,7 +6,7 @@ use tokio::sync::{mpsc, oneshot};
 use tracing::{info, warn};
 use warren_core::{Alarm, Dispatcher, Finding, IdMap, Ledger, Millis, NodeId, Parked, Room};
 
-use super::front::{Front, GRACE};
+use super::front::{Front, GRACE, PING_EVERY};
 use super::{Down, Up};
 use crate::cluster::Cluster;
 use crate::raft::Tenure;
@@ -26,12 +26,9 @@ const PATIENCE_AT_FIRST: Millis = 2_500;
 
 pub(crate) enum NodeInput {
     /// A new connection, which replaces any other. Dropping the sender closes it.
-    Connected {
-        link: u64,
-        down: mpsc::UnboundedSender<Down>,
-        is_mirror: bool,
-    },
-    Up(u64, Box<Up>),
+    Connected(u64, mpsc::UnboundedSender<Down>),
+    /// `None` while a long message is still arriving.
+    Up(u64, Option<Box<Up>>),
     Disconnected(u64),
     /// Its process has ended.
     Gone,
@@ -44,8 +41,8 @@ struct Node {
     is_attached: bool,
     give_up_at: Millis,
     down: Down,
-    wants_answer: bool,
-    is_mirror: bool,
+    ping_at: Millis,
+    /// Only a voter's counts.
     alarm: Option<Alarm>,
 }
 
@@ -58,23 +55,21 @@ pub(crate) struct Lead {
     quiesced: Option<oneshot::Sender<()>>,
 }
 
+pub(super) fn take_over(ledger: Ledger, config: &Config, now: Millis) -> Dispatcher {
+    let is_new = ledger.is_new();
+    let mut dispatcher = Dispatcher::new(ledger, now, config.cluster.is_some());
+    if is_new {
+        let user = &config.first_user;
+        dispatcher.add_vhost("/".into());
+        dispatcher.add_user(user.name.as_str().into(), user.administrator());
+    }
+    config.vhosts.iter().for_each(|vhost| dispatcher.add_vhost(vhost.as_str().into()));
+    dispatcher
+}
+
 impl Lead {
-    pub fn new(
-        ledger: Ledger,
-        tenure: Tenure,
-        config: &Config,
-        cluster: &Cluster,
-        now: Millis,
-    ) -> Self {
-        let is_new = ledger.is_new();
-        let mut dispatcher = Dispatcher::new(ledger, now, config.cluster.is_some());
-        if is_new {
-            let user = &config.first_user;
-            dispatcher.add_vhost("/".into());
-            dispatcher.add_user(user.name.as_str().into(), user.administrator());
-        }
-        config.vhosts.iter().for_each(|vhost| dispatcher.add_vhost(vhost.as_str().into()));
-        if config.cluster.is_some() {
+    pub fn new(dispatcher: Dispatcher, tenure: Tenure, cluster: &Cluster, now: Millis) -> Self {
+        if cluster.peers.is_some() {
             info!("this node leads");
         }
         let others = dispatcher.nodes().into_iter().filter(|id| *id != cluster.id());
@@ -86,25 +81,13 @@ impl Lead {
         Self { dispatcher, tenure, cluster, nodes, seal_by: None, quiesced: None }
     }
 
-    /// Returns whether this node may still dispatch.
-    pub fn advance_time(&mut self, now: Millis) -> bool {
-        if !self.tenure.holds() {
-            info!("this node no longer leads, or cannot be sure that it does");
-            return false;
-        }
-        self.dispatcher.advance_time(now);
-        true
-    }
-
     pub fn take(&mut self, id: NodeId, input: NodeInput, now: Millis) {
         let is_current = |node: &&mut Node, link| node.link.as_ref().is_some_and(|it| it.0 == link);
         match input {
-            NodeInput::Connected { link, down, is_mirror } => {
+            NodeInput::Connected(link, down) => {
                 let give_up_at = self.nodes.get(&id).map_or(now + PATIENCE, |node| node.give_up_at);
-                // It tells the node that this one is ready for it.
-                down.send(Down::default()).ok();
                 let link = Some((link, down));
-                self.nodes.insert(id, Node { link, give_up_at, is_mirror, ..Node::default() });
+                self.nodes.insert(id, Node { link, give_up_at, ..Node::default() });
                 self.dispatcher.lose_touch_with(id);
             }
             NodeInput::Up(link, up) => {
@@ -112,9 +95,11 @@ impl Lead {
                 else {
                     return;
                 };
-                (node.give_up_at, node.alarm) = (now + PATIENCE, up.alarm);
+                node.give_up_at = now + PATIENCE;
+                let Some(up) = up else { return };
+                node.alarm =
+                    up.alarm.filter(|_| self.cluster.consensus.roll().voters.contains(&id));
                 node.is_attached |= !self.dispatcher.is_stopping();
-                node.wants_answer |= up.wants_answer;
                 node.down.findings.extend(pass_in(&mut self.dispatcher, id, *up));
             }
             NodeInput::Disconnected(link) => {
@@ -148,8 +133,7 @@ impl Lead {
             self.dispatcher.give_up_on(id);
         }
         // A majority with full disks could not even commit the acks that would empty them.
-        let voters = self.nodes.values().filter(|node| !node.is_mirror);
-        room.alarm = room.alarm.or_else(|| voters.filter_map(|node| node.alarm).next());
+        room.alarm = room.alarm.or_else(|| self.nodes.values().find_map(|node| node.alarm));
         self.dispatcher.set_room(room);
         self.dispatcher.run();
 
@@ -162,7 +146,7 @@ impl Lead {
             None
         });
         front.hear(events, findings, now);
-        self.nodes.values_mut().for_each(Node::send);
+        self.nodes.values_mut().for_each(|node| node.send(now));
     }
 
     pub async fn propose(&mut self, now: Millis) -> Result<(), EngineError> {
@@ -197,7 +181,7 @@ impl Lead {
         }
     }
 
-    /// Other nodes are given up at the next ping, which is soon enough.
+    /// Other nodes are pinged and given up when the front pings, which is soon enough.
     pub fn next_due(&self) -> Option<Millis> {
         [self.dispatcher.next_timer(), self.seal_by].into_iter().flatten().min()
     }
@@ -213,9 +197,10 @@ fn pass_in(dispatcher: &mut Dispatcher, from: NodeId, up: Up) -> Vec<(u64, Findi
 }
 
 impl Node {
-    fn send(&mut self) {
+    fn send(&mut self, now: Millis) {
         let has_news = !self.down.events.is_empty() || !self.down.findings.is_empty();
-        if mem::take(&mut self.wants_answer) || has_news {
+        if has_news || now >= self.ping_at {
+            self.ping_at = now + PING_EVERY / 2;
             let down = mem::take(&mut self.down);
             self.link.as_ref().map(|(_, link)| link.send(down));
         }

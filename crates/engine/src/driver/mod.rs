@@ -13,6 +13,8 @@ use std::pin::pin;
 use std::sync::Arc;
 
 use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+use tracing::info;
 use warren_core::{Ledger, Millis};
 use warren_store::{Store, Tail};
 
@@ -69,12 +71,18 @@ impl Driver {
         let mut inputs = Vec::new();
         let mut alarm = pin!(tokio::time::sleep_until(self.clock.instant_of(0)));
         loop {
-            let now = self.clock.now();
-            if self.state.lead.as_mut().is_some_and(|lead| !lead.advance_time(now)) {
+            if let Some(lead) = &mut self.state.lead
+                && !lead.tenure.holds().await
+            {
                 self.resign();
             }
+            let now = self.clock.now();
+            self.state.dispatcher().into_iter().for_each(|it| it.advance_time(now));
             for input in inputs.drain(..) {
-                self.take(input, now)?;
+                match input {
+                    Input::Lead(tenure) => self.take_lead(*tenure).await,
+                    input => self.take(input, now)?,
+                }
             }
             self.carry_out_effects(now).await?;
             let lead = self.state.lead.as_ref();
@@ -115,7 +123,7 @@ impl Driver {
                 self.resign();
                 self.upkeep.install(*install);
             }
-            Input::Lead(tenure) => self.take_lead(*tenure),
+            Input::Lead(_) => unreachable!("see `run`"),
             Input::Resign => self.resign(),
             Input::Quiesce(done) => {
                 if let Some(lead) = &mut self.state.lead {
@@ -137,26 +145,36 @@ impl Driver {
         Ok(())
     }
 
-    fn take_lead(&mut self, tenure: Tenure) {
+    async fn take_lead(&mut self, mut tenure: Tenure) {
         self.resign();
-        // A lone node leads for good, so it needs no second ledger to go back to.
-        let replica = &mut self.state.replica;
-        let ledger = if self.config.cluster.is_some() { replica.clone() } else { replica.take() };
+        let (ledger, config) = (self.state.replica.take(), self.config.clone());
         let ledger = ledger.expect("a lone node comes to lead only once");
         self.clock.catch_up(ledger.time());
-        let mut lead = Lead::new(ledger, tenure, &self.config, &self.cluster, self.clock.now());
-        if lead.tenure.holds() {
-            self.state.lead = Some(lead);
+        let now = self.clock.now();
+        let dispatcher = if config.cluster.is_none() {
+            // A lone node leads for good, so it needs no second ledger to go back to.
+            lead::take_over(ledger, &config, now)
+        } else {
+            // With very many queues this is slow, and heartbeats must go on meanwhile.
+            let both =
+                spawn_blocking(move || (lead::take_over(ledger.clone(), &config, now), ledger));
+            let (dispatcher, ledger) = both.await.expect("a panic ends the process");
+            self.state.replica = Some(ledger);
+            dispatcher
+        };
+        if tenure.holds().await {
+            self.state.lead = Some(Lead::new(dispatcher, tenure, &self.cluster, self.clock.now()));
             self.front.lead_here();
         }
     }
 
     /// What the dispatcher did past the last commit is forgotten with it.
     fn resign(&mut self) {
-        if self.state.replica.is_some() && self.state.lead.take().is_some() {
-            self.front.stop_leading_here();
-            self.upkeep.forget_reads();
-        }
+        let Some(lead) = self.state.lead.take_if(|_| self.state.replica.is_some()) else { return };
+        info!("this node has stopped dispatching");
+        spawn_blocking(move || drop(lead.dispatcher));
+        self.front.stop_leading_here();
+        self.upkeep.forget_reads();
     }
 
     async fn carry_out_effects(&mut self, now: Millis) -> Result<(), EngineError> {

@@ -74,12 +74,18 @@ impl Consensus {
         while self.leader().map(|(id, _)| id) == known && changes.changed().await.is_ok() {}
     }
 
-    /// Returns when the node is no longer a member just like this, or Raft has ended.
-    pub async fn member_changes_from(&self, id: NodeId, known: &Member) {
+    /// Returns when the node is no longer a member, or Raft has ended.
+    pub async fn is_removed(&self, id: NodeId) {
         let mut changes = self.raft.server_metrics();
-        let is_same =
-            || self.read_metrics(|now| now.membership_config.get_node(&id) == Some(known));
-        while is_same() && changes.changed().await.is_ok() {}
+        let is_member = || self.read_metrics(|now| now.membership_config.get_node(&id).is_some());
+        while is_member() && changes.changed().await.is_ok() {}
+    }
+
+    /// The first entry that this node has yet to write.
+    pub fn first_unwritten(&self) -> Option<u64> {
+        let table = self.log.table.lock();
+        let unwritten = table.slots.iter().rev().take_while(|slot| slot.placed.is_none());
+        unwritten.last().map(|slot| slot.log_id.index)
     }
 
     pub fn next_index(&self) -> u64 {

@@ -113,8 +113,6 @@ fn config(has_peers: bool) -> Config {
         election_timeout_max: LEASE.as_millis() as u64,
         enable_heartbeat: has_peers,
         enable_pre_vote: Some(true),
-        // A leader that can speak and not hear falls silent, so that another can be elected.
-        quorum_loss_probe_interval: Some(3 * LEASE.as_millis() as u64),
         backoff: Some("25ms 50ms 100ms ...250ms".into()),
         // A transfer ends when it stops making progress, however long it takes.
         install_snapshot_timeout: u32::MAX.into(),

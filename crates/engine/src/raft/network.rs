@@ -6,11 +6,11 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{FutureExt, Stream, StreamExt};
-use openraft::alias::{SnapshotOf, VoteOf};
+use openraft::alias::{LogIdOf, SnapshotOf, VoteOf};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendError, StreamAppendResult,
     TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{EntryPayload, RaftNetworkFactory, RaftNetworkV2};
@@ -50,7 +50,7 @@ impl RaftNetworkFactory<Types> for Network {
     async fn new_client(&mut self, id: NodeId, member: &Member) -> Client {
         let Self { peers, table, inbox } = self.clone();
         let peers = peers.expect("a node with other members was started with their secret");
-        Client { peers, table, inbox, id, member: member.clone(), idle: None }
+        Client { peers, table, inbox, id, member: member.clone(), idle: None, matched: None }
     }
 }
 
@@ -63,6 +63,8 @@ pub(super) struct Client {
     member: Member,
     /// For appends, with every request answered.
     idle: Option<Connection>,
+    /// The last entry that the node has said is on its disk.
+    matched: Option<LogIdOf<Types>>,
 }
 
 fn unreachable(error: impl Into<DialError>) -> Unreachable<Types> {
@@ -77,6 +79,22 @@ impl Client {
     async fn ask<T: DeserializeOwned>(&self, call: RaftCall) -> Result<T, RPCError<Types>> {
         let answer = self.peers.ask(Some(self.id), &self.member, Purpose::Raft(call)).await;
         Ok(answer.map_err(unreachable)?)
+    }
+
+    /// A node whose folder has been put back to an older copy has forgotten what it promised.
+    async fn check(
+        &mut self,
+        answer: StreamAppendResult<Types>,
+    ) -> Result<StreamAppendResult<Types>, PeerError> {
+        match answer {
+            Ok(matched) => self.matched = self.matched.max(matched),
+            Err(StreamAppendError::Conflict(missing)) if Some(missing) <= self.matched => {
+                self.dial(RaftCall::Amnesia).await.ok();
+                return Err(PeerError::Closed);
+            }
+            Err(_) => {}
+        }
+        Ok(answer)
     }
 
     async fn send_snapshot(
@@ -118,7 +136,7 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
                 biased;
                 answer = answer, if is_waiting => {
                     self.unanswered.pop_front();
-                    return answer.map(Some);
+                    return self.client.check(answer?).await.map(Some);
                 }
                 request = async { requests?.next().await }, if takes_more => match request {
                     Some(request) => self.send(request).await?,

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::pin::pin;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, stream};
@@ -10,13 +11,19 @@ use openraft::raft::{StreamAppendResult, TransferLeaderRequest, VoteRequest};
 use openraft::{EntryPayload, Snapshot};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
-use tracing::{info, warn};
+use tracing::{error, info, warn};
 use warren_peer::{Connection, PeerError, Reader};
+use warren_store::{ArchiveError, StoreError};
 
 use super::network::Append;
 use super::state_machine::SnapshotData;
 use super::{Consensus, Types};
+use crate::EngineError;
 use crate::cluster::Peers;
+use crate::driver::Input;
+
+/// Each attempt fills the disk for a moment.
+const RETRY_WHEN_FULL: Duration = Duration::from_secs(30);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum RaftCall {
@@ -28,6 +35,8 @@ pub(crate) enum RaftCall {
     /// How far it goes follows, and then its archive, in pieces.
     Snapshot(VoteOf<Types>),
     Testify(VoteOf<Types>),
+    /// The leader has found that this node lacks entries which it once had.
+    Amnesia,
 }
 
 /// This node hangs up if its Raft has stopped.
@@ -56,6 +65,12 @@ impl Consensus {
             }
             RaftCall::Snapshot(vote) => self.take_snapshot(vote, connection).await,
             RaftCall::Testify(vote) => writer.send(&self.testify(vote, peers).await).await,
+            RaftCall::Amnesia => {
+                let problem = "it has lost entries of the log that it had before".into();
+                let damage = StoreError::Damaged { path: self.log.store.path().into(), problem };
+                self.inbox.send(Input::Fatal(EngineError::Store(damage).into()));
+                Ok(())
+            }
         }
     }
 
@@ -96,13 +111,30 @@ impl Consensus {
             unpacked = &mut unpacking => unpacked,
             () = pass_on(&mut reader, sender) => unpacking.await,
         };
-        let unpacked = unpacked.map_err(stopped)?;
-        let unpacked =
-            unpacked.inspect_err(|error| warn!("the leader's snapshot was not taken: {error}"));
-        let snapshot = SnapshotData::Received(unpacked.map_err(stopped)?.into());
+        let snapshot = match unpacked.map_err(stopped)? {
+            Ok(unpacked) => SnapshotData::Received(unpacked.into()),
+            Err(ArchiveError::Store(StoreError::Full { .. })) => return self.make_room().await,
+            Err(error) => {
+                warn!("the leader's snapshot was not taken: {error}");
+                return Ok(());
+            }
+        };
         let answer = self.raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await;
         info!("took a snapshot from the leader");
         writer.send(&answer.map_err(stopped)?).await
+    }
+
+    async fn make_room(&self) -> Result<(), PeerError> {
+        let store = self.log.store.clone();
+        if let Ok(Ok(true)) = tokio::task::spawn_blocking(move || store.discard_set_aside()).await {
+            warn!("deleted the damaged files, to make room for the leader's snapshot");
+        } else {
+            error!(
+                "no room for the leader's snapshot: free some disk, or empty this node's data folder"
+            );
+            tokio::time::sleep(RETRY_WHEN_FULL).await;
+        }
+        Ok(())
     }
 }
 

@@ -25,6 +25,7 @@ pub(crate) struct Tenure {
     /// Without peers it never ends.
     has_peers: bool,
     safe_until: Instant,
+    is_over: bool,
     proposals: VecDeque<OneshotReceiverOf<Types, ClientWriteResult<Types>>>,
     _ended: oneshot::Sender<()>,
 }
@@ -32,6 +33,9 @@ pub(crate) struct Tenure {
 impl Tenure {
     /// It comes back as [`Input::Committed`], or else the tenure ends.
     pub async fn propose(&mut self, batch: Batch) -> Result<(), EngineError> {
+        if !self.holds().await {
+            return Ok(());
+        }
         let mut write = self.consensus.raft.write(Proposal(batch)).with_leader(self.leader);
         if self.has_peers {
             let (responder, outcome) = ProgressResponder::complete_only();
@@ -45,22 +49,32 @@ impl Tenure {
         entry.log_id.leader_id == self.leader
     }
 
-    /// Whether no proposal has been turned down, and no other leader can have been elected.
-    pub fn holds(&mut self) -> bool {
-        if !self.has_peers {
-            return true;
-        }
+    /// Whether no proposal has been turned down, and no other leader can have been elected. A lease
+    /// that has run out, as it does over one very long step, is given a moment to be renewed.
+    pub async fn holds(&mut self) -> bool {
         while let Some(outcome) = self.proposals.front_mut().and_then(FutureExt::now_or_never) {
-            if !matches!(outcome, Ok(Ok(_))) {
-                return false;
-            }
+            self.is_over |= !matches!(outcome, Ok(Ok(_)));
             self.proposals.pop_front();
         }
-        let now = Instant::now();
-        if now >= self.safe_until {
-            self.safe_until = self.consensus.lease_end(self.leader).unwrap_or(now);
+        if self.has_peers && !self.is_over && Instant::now() >= self.safe_until {
+            let renewed = self.renewed_lease().await;
+            (self.is_over, self.safe_until) =
+                (renewed.is_none(), renewed.unwrap_or(self.safe_until));
         }
-        now < self.safe_until
+        !self.is_over
+    }
+
+    async fn renewed_lease(&self) -> Option<Instant> {
+        let give_up_at = Instant::now() + 2 * HEARTBEAT;
+        while Instant::now() < give_up_at && self.consensus.leader_id() == Some(self.leader) {
+            // With a margin, so that Raft does not find it expired a moment later.
+            let end = self.consensus.lease_end(self.leader).map(|end| end - RETRY);
+            if end.is_some_and(|end| Instant::now() < end) {
+                return end;
+            }
+            tokio::time::sleep(RETRY).await;
+        }
+        None
     }
 }
 
@@ -105,7 +119,15 @@ impl Consensus {
             let (leader, (_ended, ended)) = (barrier.log_id.leader_id, oneshot::channel());
             let (consensus, safe_until, proposals) =
                 (self.clone(), Instant::now(), VecDeque::new());
-            let tenure = Tenure { consensus, leader, has_peers, safe_until, proposals, _ended };
+            let tenure = Tenure {
+                consensus,
+                leader,
+                has_peers,
+                safe_until,
+                is_over: false,
+                proposals,
+                _ended,
+            };
             self.inbox.send(Input::Lead(tenure.into()));
             let is_deposed = || self.leader_id() != Some(leader);
             tokio::select! {
