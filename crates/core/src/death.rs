@@ -1,4 +1,4 @@
-//! Turns a message into a dead letter, with its history in `x-death`.
+//! Turns a message into a dead letter, with its history in `x-death`, and back.
 
 use warren_wire::{ArrayBuf, Properties, Table, TableBuf, Value};
 
@@ -9,11 +9,18 @@ use crate::{Message, Millis, Name, Run};
 
 const FIRST: [&str; 3] = ["x-first-death-queue", "x-first-death-reason", "x-first-death-exchange"];
 const LAST: [&str; 3] = ["x-last-death-queue", "x-last-death-reason", "x-last-death-exchange"];
+const FAILURES: [&str; 2] = ["x-delivery-count", "x-last-error"];
+
+#[derive(Default)]
+pub(crate) struct Failures {
+    pub count: u32,
+    pub last_error: Option<bytes::Bytes>,
+}
 
 pub(crate) struct Death<'a> {
     pub queue: &'a Name,
     pub reason: Reason,
-    pub failures: u32,
+    pub failures: &'a Failures,
     pub time: Millis,
 }
 
@@ -75,11 +82,7 @@ impl Death<'_> {
             }
             headers.push(last, value);
         }
-        if self.failures > 0 {
-            with_delivery_count(headers.as_table(), self.failures)
-        } else {
-            headers
-        }
+        with_failures(headers.as_table(), self.failures.count, self.failures.last_error.as_deref())
     }
 
     fn is_like(&self, record: Table) -> bool {
@@ -107,7 +110,52 @@ impl Death<'_> {
     }
 }
 
-/// The headers of a message whose delivery has failed this many times.
-pub fn with_delivery_count(headers: Table, failures: u32) -> TableBuf {
-    headers.without(&["x-delivery-count"]).with("x-delivery-count", Value::I64(failures.into()))
+/// The headers of a message whose delivery has failed this many times, the last for this reason.
+pub fn with_failures(headers: Table, failures: u32, error: Option<&[u8]>) -> TableBuf {
+    let count = (failures > 0).then(|| (FAILURES[0], Value::I64(failures.into())));
+    let added =
+        Vec::from_iter(count.into_iter().chain(error.map(|it| (FAILURES[1], Value::String(it)))));
+    let mut headers = headers.without(&Vec::from_iter(added.iter().map(|(name, _)| *name)));
+    added.into_iter().for_each(|(name, value)| headers.push(name, value));
+    headers
+}
+
+/// What a dead letter's headers say of its latest death.
+pub struct Obituary<'a> {
+    pub queue: &'a str,
+    pub reason: &'a str,
+    pub failures: Option<i64>,
+    pub error: Option<&'a [u8]>,
+    record: Table<'a>,
+}
+
+impl<'a> Obituary<'a> {
+    pub fn of(message: &Message<'a>) -> Option<Self> {
+        let headers = message.headers();
+        let record = headers.get("x-death")?.as_array()?.iter().next()?.as_table()?;
+        Some(Self {
+            queue: record.get("queue")?.as_str()?,
+            reason: record.get("reason")?.as_str()?,
+            failures: headers.get(FAILURES[0]).and_then(|count| count.as_integer()),
+            error: headers.get(FAILURES[1]).and_then(|error| error.as_bytes()),
+            record,
+        })
+    }
+
+    /// The message with its history, addressed as it was, and as if it had never failed.
+    pub(crate) fn revive(&self, message: &Message) -> Run {
+        let short = |value: Value<'a>| value.as_bytes().filter(|text| text.len() <= 255);
+        let keys = self.record.get("routing-keys").and_then(|keys| keys.as_array());
+        let (properties, headers) =
+            (message.decode_properties(), message.headers().without(&FAILURES));
+        Run::of_one(&Message {
+            exchange: self.record.get("exchange").and_then(short).unwrap_or(message.exchange),
+            routing_key: keys
+                .and_then(|keys| short(keys.iter().next()?))
+                .unwrap_or(message.routing_key),
+            properties: &Properties { headers: Some(headers.as_table()), ..properties }.encode(),
+            notes: &Notes { died_in: Vec::new(), ..message.decode_notes() }.encode(),
+            body: message.body,
+        })
+    }
 }

@@ -63,8 +63,53 @@ pub struct ConsumerId(pub u64);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Rank {
     Priority(u8),
+    /// Messages of that priority that were published with a delay, due or not.
+    Delayed(u8),
     /// Dead letters with nowhere to go. They are never delivered.
     Parked,
+    /// The last three hold the queue's own notes, in the form of messages: timers, the errors that
+    /// workers have reported, and the keys of a deduplication window.
+    Timers,
+    Errors,
+    Keys,
+}
+
+impl Rank {
+    /// Of a lane that consumers are served from.
+    pub fn priority(self) -> Option<u8> {
+        let (Self::Priority(priority) | Self::Delayed(priority)) = self else { return None };
+        Some(priority)
+    }
+
+    pub fn is_delivered(self) -> bool {
+        self.priority().is_some()
+    }
+
+    pub fn holds_messages(self) -> bool {
+        self.is_delivered() || self == Self::Parked
+    }
+
+    /// Under 1,024. Lanes that are served first have lower ones.
+    pub(crate) fn code(self) -> u16 {
+        match self {
+            Self::Priority(priority) => u16::from(!priority) * 2,
+            Self::Delayed(priority) => u16::from(!priority) * 2 + 1,
+            Self::Parked => 512,
+            Self::Timers => 513,
+            Self::Errors => 514,
+            Self::Keys => 515,
+        }
+    }
+
+    pub(crate) fn from_code(code: u16) -> Option<Self> {
+        match (u8::try_from(code / 2), code % 2) {
+            (Ok(half), 0) => Some(Self::Priority(!half)),
+            (Ok(half), _) => Some(Self::Delayed(!half)),
+            _ => [Self::Parked, Self::Timers, Self::Errors, Self::Keys]
+                .get(usize::from(code) - 512)
+                .copied(),
+        }
+    }
 }
 
 /// A first-in, first-out list of messages.

@@ -17,22 +17,24 @@ mod protocol;
 mod query;
 mod routing;
 mod seqs;
+mod triage;
 
-pub use death::with_delivery_count;
-pub use dispatch::{Dispatcher, Load, Loaded, Parked, Room, Source};
+pub use death::{Obituary, with_failures};
+pub use dispatch::{Dispatcher, Load, Loaded, Parked, Room, Source, Ticket};
 pub use gateway::{Forward, Gateway, Notice, Receipt};
 pub use ids::{
     Address, BatchNo, ChannelId, ConsumerId, IdMap, LaneId, Millis, Name, NodeId, QueueId, Rank,
     Seq, SessionId,
 };
 pub use ledger::{
-    Batch, Binding, Churn, Destination, ExchangeKind, ExchangeSpec, Extent, FileId, Lane,
+    Batch, Binding, Churn, Destination, Drops, ExchangeKind, ExchangeSpec, Extent, FileId, Lane,
     LaneIndex, Ledger, Page, Queue, QueueSpec, Span, UnreadableBatch, User,
 };
-pub use message::{Draft, Message, Messages, Run};
+pub use message::{Draft, Due, Message, Messages, Run, parse_delay};
 pub use protocol::{
     Alarm, Call, Command, Consume, DIRECT_REPLY_TO, Delivery, Event, Outcome, Publish, Reply,
-    Settle, Transaction,
+    Report, Settle, Transaction,
 };
 pub use query::{Finding, Query, QueueSummary};
 pub use seqs::SeqSet;
+pub use triage::{BadMessageId, Listed, MessageId, State, Triage};

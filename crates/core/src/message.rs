@@ -2,14 +2,21 @@
 
 use std::borrow::Cow;
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
 use warren_wire::{Properties, Refusal, ReplyCode, Table, Value};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{Millis, Name};
 
 /// The lengths of the five parts: two of one byte, then three of four.
 const LENGTHS: usize = 14;
+
+/// A hundred years. Anything longer is a slip, such as a time in the wrong unit.
+pub(crate) const LONGEST_DELAY: Millis = 36_525 * 24 * 60 * 60 * 1000;
+
+/// The year 2200.
+const LATEST_TIME: Millis = 7_258_118_400_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Message<'a> {
@@ -45,6 +52,19 @@ impl<'a> Message<'a> {
 
     pub fn decode_properties(&self) -> Properties<'a> {
         Properties::decode(self.properties).expect("properties are checked on the way in")
+    }
+
+    pub fn headers(&self) -> Table<'a> {
+        self.decode_properties().headers.unwrap_or_default()
+    }
+
+    /// A hash of the header's value, in which the number 7 and the text "7" are the same.
+    pub(crate) fn hash_of_header(&self, name: &str) -> Option<u128> {
+        Some(match self.headers().get(name)? {
+            Value::Void => return None,
+            Value::String(bytes) | Value::Bytes(bytes) => xxh3_128(bytes),
+            other => xxh3_128(other.to_string().as_bytes()),
+        })
     }
 
     pub(crate) fn decode_notes(&self) -> Notes<'a> {
@@ -98,6 +118,18 @@ impl Run {
         Self { data: data.freeze(), count: 1, body_bytes: message.body.len() as u32 }
     }
 
+    /// For a lane of the queue's own notes: each is the body of a message that has nothing else.
+    pub(crate) fn of_notes(notes: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let (mut data, mut count, mut body_bytes) = (BytesMut::new(), 0, 0);
+        for note in notes {
+            let body = note.as_ref();
+            Message { exchange: &[], routing_key: &[], properties: &[], notes: &[], body }
+                .put(&mut data);
+            (count, body_bytes) = (count + 1, body_bytes + body.len() as u32);
+        }
+        Self { data: data.freeze(), count, body_bytes }
+    }
+
     pub fn messages(&self) -> Messages<'_> {
         Messages(&self.data)
     }
@@ -117,6 +149,14 @@ impl Run {
         let body_bytes = messages.by_ref().take(count as usize).map(|m| m.body.len() as u32).sum();
         let end = self.data.len() - messages.0.len();
         Self { data: self.data.slice(start..end), count, body_bytes }
+    }
+
+    /// Takes off the first `count` messages, which leaves an empty run if they are all.
+    pub fn split_to(&mut self, count: u32) -> Self {
+        let front = self.clone().part(0, count);
+        self.data.advance(front.data.len());
+        (self.count, self.body_bytes) = (self.count - count, self.body_bytes - front.body_bytes);
+        front
     }
 
     /// Each message as a run of its own.
@@ -158,6 +198,14 @@ pub struct Draft<'a> {
     pub notes: Vec<u8>,
     pub priority: Option<u8>,
     pub ttl: Option<Millis>,
+    pub due: Due,
+}
+
+/// When a message may first be delivered: after a delay, and not before a time. 0 is neither.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Due {
+    pub delay: Millis,
+    pub time: Millis,
 }
 
 impl<'a> Draft<'a> {
@@ -165,23 +213,36 @@ impl<'a> Draft<'a> {
     #[inline]
     pub fn new(properties: &Properties, encoded: Cow<'a, [u8]>) -> Result<Self, Refusal> {
         let ttl = properties.expiration.map(parse_expiration).transpose()?;
-        let mut draft =
-            Self { properties: encoded, notes: Vec::new(), priority: properties.priority, ttl };
-        if let Some(headers) = properties.headers {
-            let (cc, bcc) = (routing_keys(headers, "CC")?, routing_keys(headers, "BCC")?);
-            if bcc.is_some() {
-                let visible = headers.without(&["BCC"]);
-                draft.properties =
-                    Properties { headers: Some(visible.as_table()), ..*properties }.encode().into();
+        let mut draft = Self {
+            properties: encoded,
+            notes: Vec::new(),
+            priority: properties.priority,
+            ttl,
+            due: Due::default(),
+        };
+        let Some(headers) = properties.headers else { return Ok(draft) };
+        let (mut cc, mut bcc) = (None, None);
+        for (name, value) in headers.iter() {
+            match name {
+                b"CC" => cc = Some(routing_keys("CC", value)?),
+                b"BCC" => bcc = Some(routing_keys("BCC", value)?),
+                b"x-opt-delivery-delay" => draft.due.delay = parse_delay(name, value)?,
+                b"x-opt-delivery-time" => draft.due.time = parse_millis(name, value, LATEST_TIME)?,
+                _ => {}
             }
-            let (cc, bcc) = (cc.unwrap_or_default(), bcc.unwrap_or_default());
-            draft.notes = Notes { cc, bcc, died_in: Vec::new() }.encode();
         }
+        if bcc.is_some() {
+            let visible = headers.without(&["BCC"]);
+            draft.properties =
+                Properties { headers: Some(visible.as_table()), ..*properties }.encode().into();
+        }
+        let (cc, bcc) = (cc.unwrap_or_default(), bcc.unwrap_or_default());
+        draft.notes = Notes { cc, bcc, died_in: Vec::new() }.encode();
         Ok(draft)
     }
 }
 
-fn parse_expiration(text: &[u8]) -> Result<Millis, Refusal> {
+pub(crate) fn parse_expiration(text: &[u8]) -> Result<Millis, Refusal> {
     let text = String::from_utf8_lossy(text);
     text.parse().map_err(|_| {
         ReplyCode::PreconditionFailed.because(format!(
@@ -190,13 +251,30 @@ fn parse_expiration(text: &[u8]) -> Result<Millis, Refusal> {
     })
 }
 
-fn routing_keys<'a>(headers: Table<'a>, name: &str) -> Result<Option<Vec<&'a [u8]>>, Refusal> {
-    match headers.get(name) {
-        None => Ok(None),
-        Some(Value::Array(keys)) => {
-            Ok(Some(keys.iter().filter_map(|key| key.as_bytes()).collect()))
-        }
-        Some(other) => Err(ReplyCode::PreconditionFailed.because(format!(
+/// Some clients can send a header only as text.
+pub(crate) fn number_in(value: Value) -> Option<f64> {
+    value.as_number().or_else(|| value.as_str()?.trim().parse().ok())
+}
+
+/// Of a header that holds a length of time.
+pub fn parse_delay(name: &[u8], value: Value) -> Result<Millis, Refusal> {
+    parse_millis(name, value, LONGEST_DELAY)
+}
+
+fn parse_millis(name: &[u8], value: Value, most: Millis) -> Result<Millis, Refusal> {
+    let millis = number_in(value).filter(|millis| (0.0..=most as f64).contains(millis));
+    millis.map(|millis| millis.ceil() as Millis).ok_or_else(|| {
+        let (name, kind) = (String::from_utf8_lossy(name), value.type_name());
+        ReplyCode::PreconditionFailed.because(format!(
+            "invalid header '{name}': expected milliseconds from 0 to {most}, got {kind} '{value}'"
+        ))
+    })
+}
+
+fn routing_keys<'a>(name: &str, value: Value<'a>) -> Result<Vec<&'a [u8]>, Refusal> {
+    match value {
+        Value::Array(keys) => Ok(keys.iter().filter_map(|key| key.as_bytes()).collect()),
+        other => Err(ReplyCode::PreconditionFailed.because(format!(
             "invalid message: {{unacceptable_type_in_header,\"{name}\",{}}}",
             other.type_name()
         ))),

@@ -4,11 +4,13 @@
 use std::fmt;
 use std::ops::Range;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use warren_wire::{Refusal, ReplyCode, TableBuf};
 
 use crate::{
-    Binding, ChannelId, ConsumerId, ExchangeSpec, LaneId, Millis, Name, Notice, QueueSpec, Run, Seq,
+    Binding, ChannelId, ConsumerId, Due, ExchangeSpec, LaneId, Listed, Millis, Name, Notice,
+    QueueSpec, Run, Seq, Triage,
 };
 
 /// The pseudo-queue of direct reply-to, and the start of the name of each real one.
@@ -42,7 +44,7 @@ impl Command {
     }
 }
 
-/// Messages with one exchange, routing key, priority and time to live. A message with notes
+/// Messages with one exchange, routing key, priority, time to live and delay. A message with notes
 /// travels alone.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Publish {
@@ -50,6 +52,7 @@ pub struct Publish {
     pub run: Run,
     pub priority: Option<u8>,
     pub ttl: Option<Millis>,
+    pub due: Due,
     pub mandatory: bool,
     pub confirm: bool,
 }
@@ -60,23 +63,41 @@ impl Publish {
     }
 }
 
-/// Ends leases that the channel holds.
+/// Ends deliveries to the channel, or says more about one. Their leases may have run out.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Settle {
     pub channel: ChannelId,
     /// `None` for messages taken by [`Call::Get`].
     pub consumer: Option<ConsumerId>,
     pub lane: LaneId,
+    /// [`Delivery::failures`], which tells one delivery of a message from the next.
+    pub failures: u32,
     pub seqs: Range<Seq>,
     pub body_bytes: u64,
     pub outcome: Outcome,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Ack,
-    Requeue,
+    /// A gateway's, for a client that sends none.
+    AutoAck,
+    /// Both put the message back. A queue may back off after only one of them.
+    Return,
+    Fail,
     Reject,
+    /// None yet. It is about one message.
+    Report(Box<Report>),
+}
+
+/// What a worker says of a delivery that it holds.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    /// The lease is to last this long from now.
+    pub lease: Option<Millis>,
+    /// If it fails, the message is to wait this long.
+    pub retry_delay: Option<Millis>,
+    pub error: Option<Bytes>,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -150,6 +171,11 @@ pub enum Call {
         no_ack: bool,
     },
     Commit(Transaction),
+    /// An operator's, which reaches exclusive queues too.
+    Triage {
+        queue: Name,
+        triage: Triage,
+    },
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -184,10 +210,11 @@ pub enum Event {
         channel: ChannelId,
         refusal: Refusal,
     },
-    /// The consumer's queue is gone.
+    /// The consumer's queue is gone, or it has held a delivery for too long.
     Cancelled {
         channel: ChannelId,
         consumer: ConsumerId,
+        timed_out: bool,
     },
     /// Commands of this much [`Command::cost`] no longer take up memory.
     Credit(u64),
@@ -218,6 +245,7 @@ pub enum Reply {
         remaining: u64,
     },
     Empty,
+    Listed(Vec<Listed>),
 }
 
 /// Consecutive messages of one lane, leased to a channel unless it asked for no acks.
@@ -229,13 +257,16 @@ pub struct Delivery {
     pub redelivered: bool,
     /// How many earlier deliveries of each of these failed.
     pub failures: u32,
+    /// The last that a worker reported. A message that has one comes alone.
+    pub error: Option<Bytes>,
 }
 
 impl Delivery {
     /// About the bytes that it takes on the way to the client.
     pub fn cost(&self) -> u64 {
         const FRAMING: u64 = 64;
-        self.run.data.len() as u64 + FRAMING * u64::from(self.run.count)
+        (self.run.data.len() + self.error.as_ref().map_or(0, Bytes::len)) as u64
+            + FRAMING * u64::from(self.run.count)
     }
 }
 
@@ -243,6 +274,9 @@ impl Delivery {
 pub enum Alarm {
     Disk,
     Memory,
+    QueueFull,
+    /// Too brief and too usual for a client to be told.
+    Rate,
 }
 
 impl fmt::Display for Alarm {
@@ -250,6 +284,8 @@ impl fmt::Display for Alarm {
         f.write_str(match self {
             Self::Disk => "low on disk",
             Self::Memory => "low on memory",
+            Self::QueueFull => "a queue is full",
+            Self::Rate => "over a queue's publish rate",
         })
     }
 }

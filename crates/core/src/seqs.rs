@@ -31,9 +31,21 @@ impl SeqSet {
         self.scattered.min().or_else(|| self.tail.clone().next())
     }
 
+    pub fn contains(&self, seq: Seq) -> bool {
+        self.tail.contains(&seq) || (seq < self.tail.start && self.scattered.contains(seq))
+    }
+
+    pub fn subtract(&mut self, other: &Self) {
+        self.scattered -= &other.scattered;
+        let in_tail = other.runs_within(self.tail.clone());
+        in_tail.chain([other.tail.clone()]).for_each(|run| _ = self.remove(run));
+    }
+
     pub fn insert(&mut self, seqs: Range<Seq>) {
         if seqs.start > self.tail.end {
             self.scattered.insert_range(std::mem::replace(&mut self.tail, seqs));
+        } else if seqs.end == seqs.start + 1 && seqs.end < self.tail.start {
+            self.scattered.insert(seqs.start);
         } else if seqs.end < self.tail.start {
             self.scattered.insert_range(seqs);
         } else {
@@ -44,6 +56,9 @@ impl SeqSet {
 
     /// Returns how many of `seqs` were members.
     pub fn remove(&mut self, seqs: Range<Seq>) -> u64 {
+        if seqs.is_empty() {
+            return 0;
+        }
         let removed = self.remove_scattered(&seqs);
         let cut = self.tail_within(&seqs);
         if cut.is_empty() {
@@ -81,16 +96,21 @@ impl SeqSet {
         self.runs_within(0..Seq::MAX)
     }
 
-    /// The first run of members that ends no later than `end`.
-    pub fn first_run_before(&self, end: Seq) -> Option<Range<Seq>> {
-        if self.scattered.is_empty() {
-            return Some(self.tail_within(&(0..end))).filter(|tail| !tail.is_empty());
+    pub fn first_run_within(&self, seqs: Range<Seq>) -> Option<Range<Seq>> {
+        if seqs.start >= self.tail.start || self.scattered.is_empty() {
+            return Some(self.tail_within(&seqs)).filter(|tail| !tail.is_empty());
         }
-        self.runs_within(0..end).next()
+        if seqs.end == seqs.start + 1 {
+            return self.scattered.contains(seqs.start).then_some(seqs);
+        }
+        self.runs_within(seqs).next()
     }
 
     /// The first member that is `seq` or greater.
     pub fn first_from(&self, seq: Seq) -> Option<Seq> {
+        if self.contains(seq) {
+            return Some(seq);
+        }
         let mut members = self.scattered.iter();
         members.advance_to(seq);
         members.next().or_else(|| self.tail_within(&(seq..Seq::MAX)).next())
@@ -101,7 +121,26 @@ impl SeqSet {
     }
 
     fn remove_scattered(&mut self, seqs: &Range<Seq>) -> u64 {
-        if seqs.start < self.tail.start { self.scattered.remove_range(seqs.clone()) } else { 0 }
+        match seqs.end - seqs.start {
+            _ if seqs.start >= self.tail.start => 0,
+            // Far cheaper than a range of one.
+            1 => self.scattered.remove(seqs.start).into(),
+            _ => self.scattered.remove_range(seqs.clone()),
+        }
+    }
+}
+
+impl From<Range<Seq>> for SeqSet {
+    fn from(tail: Range<Seq>) -> Self {
+        Self { scattered: RoaringTreemap::new(), tail }
+    }
+}
+
+/// What `count` of `seqs` would have of their `total`, if each had the same.
+pub(crate) fn share_of(total: u64, count: u64, seqs: &Range<Seq>) -> u64 {
+    match seqs.end - seqs.start {
+        all if all == count => total,
+        all => (u128::from(total) * u128::from(count) / u128::from(all)) as u64,
     }
 }
 
@@ -149,11 +188,15 @@ mod tests {
                 prop_assert!(set.runs().flatten().eq(model.iter().copied()));
                 prop_assert_eq!(set.runs_within(probe.clone()).flatten().collect::<Vec<_>>(), within.clone());
                 prop_assert_eq!(set.count_within(probe.clone()), within.len() as u64);
+                prop_assert_eq!(set.contains(probe.start), model.contains(&probe.start));
+                let mut others = SeqSet::from(probe.clone());
+                others.subtract(&set);
+                prop_assert!(others.runs().flatten().eq(probe.clone().filter(|seq| !model.contains(seq))));
                 prop_assert_eq!(set.len(), model.len() as u64);
                 prop_assert_eq!(set.is_empty(), model.is_empty());
                 prop_assert_eq!(set.first(), model.first().copied());
                 prop_assert_eq!(set.first_from(probe.start), model.range(probe.start..).next().copied());
-                prop_assert_eq!(set.first_run_before(probe.end), set.runs_within(0..probe.end).next());
+                prop_assert_eq!(set.first_run_within(probe.clone()), set.runs_within(probe).next());
             }
         }
     }

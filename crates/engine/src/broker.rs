@@ -9,8 +9,9 @@ use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
-use warren_core::{Finding, Query, QueueSummary};
+use warren_core::{Call, Command, Drops, Event, Finding, Query, QueueSummary, Reply};
 use warren_store::{Folder, Store};
+use warren_wire::Refusal;
 
 use crate::cluster::{Change, ChangeError, Cluster, Parts, Peers, Status};
 use crate::driver::{Driver, FrontInput, Inbox, Input, Wanted};
@@ -40,8 +41,9 @@ pub struct Broker {
 pub(crate) struct Shared {
     next_session: AtomicU64,
     is_stopping: AtomicBool,
-    /// The cost of all commands on this node that are yet to be credited.
-    pub in_flight: AtomicU64,
+    /// The cost of all commands on this node that are yet to be credited: from sessions that are not
+    /// blocked, and from those that are, so that one full queue slows no other's publishers.
+    pub in_flight: [AtomicU64; 2],
 }
 
 impl Broker {
@@ -115,11 +117,47 @@ impl Broker {
         }
     }
 
-    pub async fn queues(&self) -> Result<Vec<QueueSummary>, Unavailable> {
-        let Finding::Queues(queues) = self.query(Query::Queues).await? else {
+    /// All of them, or the one with this vhost and name.
+    pub async fn queues(
+        &self,
+        only: Option<(&str, &str)>,
+    ) -> Result<Vec<QueueSummary>, Unavailable> {
+        let one =
+            |(vhost, name): (&str, &str)| Query::Queue { vhost: vhost.into(), name: name.into() };
+        let Finding::Queues(queues) = self.query(only.map_or(Query::Queues, one)).await? else {
             unreachable!("a query gets its own kind of finding")
         };
         Ok(queues)
+    }
+
+    pub async fn drops(&self) -> Result<Drops, Unavailable> {
+        let Finding::Drops(drops) = self.query(Query::Drops).await? else {
+            unreachable!("a query gets its own kind of finding")
+        };
+        Ok(drops)
+    }
+
+    /// Makes one call, in a session of its own.
+    pub async fn call(
+        &self,
+        vhost: &str,
+        call: Call,
+    ) -> Result<Result<Reply, Refusal>, Unavailable> {
+        let (mut link, mut answer) = (self.link(), Ok(Reply::Done));
+        for call in [Call::Connect { vhost: vhost.into() }, Call::OpenChannel, call] {
+            link.send(vec![Command::Call(1, call.into())]);
+            answer = loop {
+                match link.next().await {
+                    Some(Event::Reply(answer)) => break answer,
+                    Some(Event::Closed(_)) | None => return Err(self.excuse()),
+                    Some(_) => {}
+                }
+            };
+            if answer.is_err() {
+                break;
+            }
+        }
+        Ok(answer)
     }
 
     pub async fn status(&self) -> Status {

@@ -1,5 +1,6 @@
 //! A session's end of its conversation with the dispatcher.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::sync::mpsc;
@@ -33,9 +34,9 @@ impl Link {
     /// Whether to take more from the client. If not, an [`Event::Credit`] is on its way. A session
     /// with nothing in flight always may, so that no flood can shut it out.
     pub fn has_credit(&self) -> bool {
-        // Blocked publishers soon hold all of the node's credit, and only workers' acks can free them.
-        let node_allows = self.broker.shared.in_flight.load(Relaxed) < NODE_CREDIT
-            || (self.is_blocked && self.has_consumed);
+        // Blocked publishers soon hold all of their credit, and only workers' acks can free them.
+        let node_allows =
+            self.pool().load(Relaxed) < NODE_CREDIT || (self.is_blocked && self.has_consumed);
         self.in_flight == 0 || (self.in_flight < SESSION_CREDIT && node_allows)
     }
 
@@ -50,7 +51,7 @@ impl Link {
         }
         let cost = commands.iter().map(Command::cost).sum();
         self.in_flight += cost;
-        self.broker.shared.in_flight.fetch_add(cost, Relaxed);
+        self.pool().fetch_add(cost, Relaxed);
         self.broker.inbox().send(Input::Front(FrontInput::Commands(self.id, commands)));
     }
 
@@ -65,14 +66,21 @@ impl Link {
         Some(self.account(event))
     }
 
+    fn pool(&self) -> &AtomicU64 {
+        &self.broker.shared.in_flight[usize::from(self.is_blocked)]
+    }
+
     fn account(&mut self, event: Event) -> Event {
         match event {
             Event::Credit(cost) => {
                 self.in_flight -= cost;
-                self.broker.shared.in_flight.fetch_sub(cost, Relaxed);
+                self.pool().fetch_sub(cost, Relaxed);
             }
-            Event::Blocked(_) => self.is_blocked = true,
-            Event::Unblocked => self.is_blocked = false,
+            Event::Blocked(_) | Event::Unblocked => {
+                self.pool().fetch_sub(self.in_flight, Relaxed);
+                self.is_blocked = event != Event::Unblocked;
+                self.pool().fetch_add(self.in_flight, Relaxed);
+            }
             Event::Deliver { .. } | Event::Reply(Ok(Reply::Got { .. })) => self.has_consumed = true,
             _ => {}
         }
@@ -82,7 +90,7 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        self.broker.shared.in_flight.fetch_sub(self.in_flight, Relaxed);
+        self.pool().fetch_sub(self.in_flight, Relaxed);
         self.broker.inbox().send(Input::Front(FrontInput::Close(self.id)));
     }
 }

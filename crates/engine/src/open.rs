@@ -113,8 +113,6 @@ impl Survivor {
         let (id, roll, ledger) = (self.0.identity().node, &self.0.roll, &self.0.recovered.ledger);
         let others = roll.members.iter().filter(|(other, _)| **other != id);
         let queues = ledger.queues().filter(|(_, queue)| queue.is_durable());
-        let is_durable = |id| ledger.queue(id).is_some_and(|queue| queue.is_durable());
-        let lanes = ledger.lanes().filter(|(id, _)| is_durable(id.queue));
         Remains {
             node: self.member().name,
             others: others.map(|(_, member)| member.name.clone()).collect(),
@@ -122,7 +120,7 @@ impl Survivor {
             entries: self.0.next_index(),
             last_change: ledger.time(),
             queues: queues.count(),
-            messages: lanes.map(|(_, lane)| lane.live().len()).sum(),
+            messages: ledger.durable_messages(),
         }
     }
 

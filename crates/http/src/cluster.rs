@@ -28,7 +28,10 @@ pub(crate) fn routes() -> Router<Broker> {
 }
 
 async fn overview(_: Administrator, State(broker): State<Broker>) -> Json<Value> {
+    // A node with no leader still says who it is.
+    let drops = broker.drops().await.ok();
     Json(json!({
+        "dropped": drops.map(|drops| Value::from_iter(drops.by_cause())),
         "node": broker.node(),
         "product_name": "Warren",
         "product_version": env!("CARGO_PKG_VERSION"),

@@ -1,12 +1,14 @@
 //! Refusals, as RabbitMQ's API words them.
 
 use axum::Json;
-use axum::extract::rejection::JsonRejection;
+use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
+use warren_core::BadMessageId;
 use warren_engine::{ChangeError, Unavailable};
+use warren_wire::{Refusal, ReplyCode};
 
 pub(crate) enum ApiError {
     BadRequest(String),
@@ -30,6 +32,28 @@ impl From<Unavailable> for ApiError {
 impl From<JsonRejection> for ApiError {
     fn from(cause: JsonRejection) -> Self {
         Self::BadRequest(cause.body_text())
+    }
+}
+
+impl From<QueryRejection> for ApiError {
+    fn from(cause: QueryRejection) -> Self {
+        Self::BadRequest(cause.body_text())
+    }
+}
+
+impl From<BadMessageId> for ApiError {
+    fn from(cause: BadMessageId) -> Self {
+        Self::BadRequest(cause.to_string())
+    }
+}
+
+impl From<Refusal> for ApiError {
+    fn from(refusal: Refusal) -> Self {
+        match refusal.code {
+            // The second is for a virtual host that does not exist.
+            ReplyCode::NotFound | ReplyCode::NotAllowed => Self::NotFound(refusal.reason),
+            _ => Self::BadRequest(refusal.reason),
+        }
     }
 }
 

@@ -4,7 +4,9 @@ mod backup;
 mod cluster;
 mod error;
 mod login;
+mod message;
 mod queues;
+mod triage;
 
 use std::io;
 use std::net::SocketAddr;
@@ -26,6 +28,7 @@ pub async fn serve(listener: Listener, broker: Broker) -> io::Result<()> {
         .route("/api/backup", get(backup::download))
         .merge(cluster::routes())
         .merge(queues::routes())
+        .merge(triage::routes())
         .fallback(async || ApiError::not_found());
     let listener = Accepting(listener).tap_io(|stream| drop(stream.set_nodelay(true)));
     axum::serve(

@@ -9,6 +9,7 @@ use warren_engine::Broker;
 
 use crate::error::ApiError;
 use crate::login::Administrator;
+use crate::message;
 
 pub(crate) fn routes() -> Router<Broker> {
     Router::new()
@@ -34,32 +35,47 @@ async fn one(
     State(broker): State<Broker>,
     Path((vhost, name)): Path<(String, String)>,
 ) -> Result<Json<Value>, ApiError> {
-    let mut found = list(&broker, |queue| *queue.vhost == vhost && *queue.name == name).await?;
-    found.pop().map(Json).ok_or_else(ApiError::not_found)
+    Ok(Json(describe(&find(&broker, &vhost, &name).await?, broker.leader().as_deref())))
+}
+
+pub(crate) async fn find(
+    broker: &Broker,
+    vhost: &str,
+    name: &str,
+) -> Result<QueueSummary, ApiError> {
+    broker.queues(Some((vhost, name))).await?.pop().ok_or_else(ApiError::not_found)
 }
 
 async fn list(
     broker: &Broker,
     is_wanted: impl Fn(&QueueSummary) -> bool,
 ) -> Result<Vec<Value>, ApiError> {
-    let mut queues = broker.queues().await?;
+    let mut queues = broker.queues(None).await?;
     queues.retain(is_wanted);
     queues.sort_unstable_by(|a, b| (&a.vhost, &a.name).cmp(&(&b.vhost, &b.name)));
     let leader = broker.leader();
-    let describe = |queue: QueueSummary| {
-        json!({
-            "name": queue.name,
-            "vhost": queue.vhost,
-            "durable": queue.spec.durable,
-            "exclusive": queue.spec.exclusive,
-            "auto_delete": queue.spec.auto_delete,
-            "node": leader,
-            "leader": leader,
-            "consumers": queue.consumers,
-            "messages": queue.ready + queue.leased,
-            "messages_ready": queue.ready,
-            "messages_unacknowledged": queue.leased,
-        })
-    };
-    Ok(queues.into_iter().map(describe).collect())
+    Ok(queues.iter().map(|queue| describe(queue, leader.as_deref())).collect())
+}
+
+fn describe(queue: &QueueSummary, leader: Option<&str>) -> Value {
+    json!({
+        "name": queue.name,
+        "vhost": queue.vhost,
+        "durable": queue.spec.durable,
+        "exclusive": queue.spec.exclusive,
+        "auto_delete": queue.spec.auto_delete,
+        "arguments": message::table(queue.spec.arguments.as_table()),
+        "node": leader,
+        "leader": leader,
+        "consumers": queue.consumers,
+        "paused": queue.is_paused,
+        "messages": queue.ready + queue.leased,
+        "messages_ready": queue.ready,
+        "messages_unacknowledged": queue.leased,
+        "messages_delayed": queue.delayed,
+        "messages_parked": queue.parked,
+        "messages_redriving": queue.redriving,
+        "oldest_message_age_ms": queue.oldest_age,
+        "dropped": Value::from_iter(queue.drops.by_cause()),
+    })
 }

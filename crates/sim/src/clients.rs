@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::BytesMut;
 use fastrand::Rng;
 use warren_core::{
-    Binding, Call, Command, Consume, ConsumerId, Delivery, Destination, Event, Message, Outcome,
-    Publish, QueueSpec, Reply, Run, Settle, Transaction,
+    Binding, Call, Command, Consume, ConsumerId, Delivery, Destination, Due, Event, Message,
+    Outcome, Publish, QueueSpec, Reply, Run, Settle, Transaction,
 };
 use warren_wire::{Properties, TableBuf, Value};
 
@@ -191,6 +191,7 @@ impl Client {
                 run,
                 priority: Some(priority),
                 ttl,
+                due: Due::default(),
                 mandatory: true,
                 confirm,
             },
@@ -233,7 +234,7 @@ impl Client {
         let Held { queue, id, settle } =
             self.held.remove(if rng.u32(..4) == 0 { rng.usize(..self.held.len()) } else { 0 });
         let outcome = match rng.u32(..10) {
-            0 => Outcome::Requeue,
+            0 => Outcome::Return,
             1..4 if queue == Queue::Deadly => Outcome::Reject,
             _ => Outcome::Ack,
         };
@@ -303,6 +304,7 @@ impl Client {
                 channel: CHANNEL,
                 consumer,
                 lane,
+                failures: delivery.failures,
                 seqs: seq..seq + 1,
                 body_bytes,
                 outcome: Outcome::Ack,

@@ -254,7 +254,7 @@ impl Cluster {
             let Source::Log(extents) = load.source else {
                 unreachable!("there are no checkpoints")
             };
-            self.dispatcher.loaded(load.lane, self.read(extents));
+            self.dispatcher.loaded(load.ticket, self.read(extents));
         }
         let mut rounds = <[Vec<_>; NODES]>::default();
         for (session, event) in self.dispatcher.events() {

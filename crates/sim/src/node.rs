@@ -115,7 +115,7 @@ impl Node {
             return Ok(false);
         }
         let read = self.reads.swap_remove(choose(self.reads.len()));
-        self.dispatcher.loaded(read.lane, self.store.read(read)?);
+        self.dispatcher.loaded(read.ticket, self.store.read(read)?);
         Ok(true)
     }
 

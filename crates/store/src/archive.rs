@@ -115,7 +115,7 @@ pub(crate) fn read_archive(
     let (Item::Ledger(ledger), _) = items.next()? else {
         return Err(ArchiveError::Damaged("the ledger is missing"));
     };
-    let total = ledger.lanes().map(|(_, lane)| lane.live().len()).sum();
+    let total = ledger.queues().map(|(_, queue)| queue.messages()).sum();
     let mut progress = Progress {
         messages: 0,
         total,
@@ -127,7 +127,7 @@ pub(crate) fn read_archive(
         on_progress(progress);
         let (id, extent, data) = match items.next()? {
             (Item::Run(id, extent), data) => (id, extent, data),
-            (Item::End, _) if progress.messages == total => return Ok(*ledger),
+            (Item::End, _) if next_wanted.values().all(Option::is_none) => return Ok(*ledger),
             _ => return Err(ArchiveError::Damaged("messages are missing")),
         };
         let live = ledger.lane(id).map(|lane| lane.live()).filter(|live| {
@@ -138,7 +138,7 @@ pub(crate) fn read_archive(
         });
         let live = live.ok_or(ArchiveError::Damaged("messages are out of place"))?;
         next_wanted.insert(id, live.first_from(extent.seqs().end));
-        progress.messages += u64::from(extent.count);
+        progress.messages += if id.rank.holds_messages() { extent.count.into() } else { 0 };
         on_run(id, extent, data)?;
     }
 }

@@ -58,6 +58,7 @@ impl<'a> PackWriter<'a> {
                 seqs: extents[0].first..extents[extents.len() - 1].seqs().end,
                 file,
                 page,
+                time: extents[0].time,
                 messages: extents.iter().map(|extent| extent.count).sum(),
                 len: extents.iter().map(|extent| u64::from(extent.len)).sum(),
                 extents: extents.len() as u32,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use warren_core::{Extent, FileId, LaneId, Load, Loaded, Page, Run, Seq, SeqSet, Span};
+use warren_core::{Extent, FileId, Load, Loaded, Page, Run, Seq, SeqSet, Span, Ticket};
 
 use crate::files::{Files, Handle, name_of};
 use crate::frame::Header;
@@ -15,7 +15,7 @@ const LONGEST_STRETCH: u64 = 256 << 10;
 
 /// A [`Load`] that knows its files, and keeps them from being deleted.
 pub struct Read {
-    pub lane: LaneId,
+    pub ticket: Ticket,
     pub(crate) target: Target,
     /// Allocated by the thread that will free it: allocators keep a pool for each thread, and a
     /// cache's worth of buffers would stay in every reader's. It comes in a few sizes and is not

@@ -208,15 +208,14 @@ impl Survey<'_> {
     ) -> Result<()> {
         let lanes: Vec<_> = ledger.lanes().map(|(id, _)| id).collect();
         let queues = ledger.queues().filter(|(_, queue)| queue.is_durable()).count();
-        let mut progress = Progress {
-            messages: 0,
-            total: ledger.lanes().map(|(_, lane)| lane.live().len()).sum(),
-            queues,
-        };
+        let mut progress = Progress { messages: 0, total: ledger.durable_messages(), queues };
         let mut totals = BTreeMap::<QueueId, (u64, u64)>::new();
+        let mut untimed = Vec::new();
         for id in lanes {
             let lane = ledger.lane_mut(id).expect("just listed");
             let (mut lost, mut spans) = (lane.live().clone(), Vec::new());
+            // A queue's own notes are not among its messages.
+            let weight = u64::from(id.rank.holds_messages());
             let (lost_count, body_bytes) = totals.entry(id.queue).or_default();
             for (file, extents) in self.groups_of(lane) {
                 let extents = match extents {
@@ -224,14 +223,17 @@ impl Survey<'_> {
                     Listed::In(span) => self.extents_of(id, &span)?,
                 };
                 let sound = self.sound_extents(file, extents, lane.live(), |extent| {
-                    progress.messages += lost.remove(extent.seqs());
+                    progress.messages += lost.remove(extent.seqs()) * weight;
                     *body_bytes +=
-                        if id.rank == Rank::Parked { 0 } else { u64::from(extent.body_bytes) };
+                        if id.rank.is_delivered() { extent.body_bytes.into() } else { 0 };
                 })?;
                 pack.as_mut().map(|pack| pack.put_spans(file, &sound, &mut spans)).transpose()?;
                 on_progress(progress);
             }
-            *lost_count += lost.len();
+            *lost_count += lost.len() * weight;
+            if id.rank == Rank::Timers && !lost.is_empty() {
+                untimed.push(id.queue);
+            }
             (lane.index.spans, lane.index.recent) = (spans, Default::default());
             lost.runs().for_each(|seqs| ledger.write_off(id, seqs));
         }
@@ -239,6 +241,9 @@ impl Survey<'_> {
         self.report.losses.clear();
         for (id, (lost, body_bytes)) in totals {
             ledger.set_body_bytes(id, body_bytes);
+            if self.report.has_log_gap || untimed.contains(&id) {
+                ledger.forget_timers(id);
+            }
             let queue = ledger.queue(id).expect("it has lanes");
             let loss =
                 Loss { vhost: queue.vhost.clone(), queue: queue.name.clone(), messages: lost };

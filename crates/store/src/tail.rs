@@ -111,7 +111,7 @@ impl Tail {
             }
         };
         let buffer = Vec::with_capacity(load.len.min(most).next_power_of_two() as usize);
-        Read { lane: load.lane, target, buffer, _pin: self.pin.clone() }
+        Read { ticket: load.ticket, target, buffer, _pin: self.pin.clone() }
     }
 
     /// A view of a ledger whose batches must all be sealed and committed.

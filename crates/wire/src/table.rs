@@ -120,6 +120,15 @@ impl<'a> Value<'a> {
         })
     }
 
+    /// JavaScript's clients send a large whole number as a float.
+    pub fn as_number(&self) -> Option<f64> {
+        match *self {
+            Self::F32(value) => Some(value.into()),
+            Self::F64(value) => Some(value),
+            _ => self.as_integer().map(|value| value as f64),
+        }
+    }
+
     pub fn as_bytes(&self) -> Option<&'a [u8]> {
         match *self {
             Self::String(bytes) => Some(bytes),

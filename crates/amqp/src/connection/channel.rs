@@ -42,8 +42,10 @@ pub(super) struct Consumer {
 pub(super) enum Mode {
     #[default]
     Plain,
-    /// Counts the publishes that have been confirmed.
-    Confirming(u64),
+    Confirming {
+        published: u64,
+        confirmed: u64,
+    },
     Transactional(Box<Pending>),
 }
 

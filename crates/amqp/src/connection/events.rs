@@ -2,11 +2,11 @@
 
 use smallvec::SmallVec;
 use warren_core::{
-    ChannelId, ConsumerId, Delivery, Event, Message, Reply, Run, with_delivery_count,
+    Alarm, ChannelId, ConsumerId, Delivery, Event, Message, Reply, Run, with_failures,
 };
 use warren_wire::{Method, MethodId, Properties, Refusal, ReplyCode};
 
-use super::channel::Mode;
+use super::channel::{ChannelState, Mode};
 use super::output::Output;
 use super::{Awaited, Connection, Fault, State, Then};
 
@@ -29,11 +29,15 @@ impl Connection {
             Event::PublishRefused { channel, refusal } => {
                 self.refuse(channel, &Fault::of(MethodId::BasicPublish, refusal))
             }
-            Event::Cancelled { channel, consumer } => self.cancelled(channel, consumer),
-            Event::Blocked(alarm) if self.client.hears_blocked => {
+            Event::Cancelled { channel, consumer, timed_out } => {
+                self.cancelled(channel, consumer, timed_out)
+            }
+            Event::Blocked(alarm) if self.client.hears_blocked && alarm != Alarm::Rate => {
+                self.is_told_blocked = true;
                 self.output.method(0, &Method::ConnectionBlocked { reason: &alarm.to_string() });
             }
-            Event::Unblocked if self.client.hears_blocked => {
+            Event::Unblocked if self.is_told_blocked => {
+                self.is_told_blocked = false;
                 self.output.method(0, &Method::ConnectionUnblocked)
             }
             Event::Closed(refusal) => self.refuse(0, &refusal.into()),
@@ -69,7 +73,7 @@ impl Connection {
                     routing_key,
                 },
             );
-            put_delivered(&mut self.output, id, &message, delivery.failures, self.client.frame_max);
+            put_delivered(&mut self.output, id, &message, delivery, self.client.frame_max);
             if !no_ack {
                 body_lens.push(message.body.len() as u32);
             }
@@ -95,7 +99,7 @@ impl Connection {
                 messages: count(remaining),
             },
         );
-        put_delivered(&mut self.output, id, &message, delivery.failures, self.client.frame_max);
+        put_delivered(&mut self.output, id, &message, delivery, self.client.frame_max);
         if !no_ack {
             channel.unacked.insert(
                 delivery_tag,
@@ -107,8 +111,8 @@ impl Connection {
         self.output.count_got(delivery.cost());
     }
 
-    fn confirm(&mut self, id: ChannelId, count: u32, stored: bool) {
-        let Mode::Confirming(confirmed) = &mut self.channel(id).mode else {
+    pub(super) fn confirm(&mut self, id: ChannelId, count: u32, stored: bool) {
+        let Mode::Confirming { confirmed, .. } = &mut self.channel(id).mode else {
             unreachable!("the channel asked for it")
         };
         *confirmed += u64::from(count);
@@ -128,8 +132,9 @@ impl Connection {
         }
     }
 
-    fn cancelled(&mut self, id: ChannelId, consumer: ConsumerId) {
+    fn cancelled(&mut self, id: ChannelId, consumer: ConsumerId, timed_out: bool) {
         let channel = self.channel(id);
+        let is_open = channel.state == ChannelState::Open;
         channel.reply_to.take_if(|(_, replies)| *replies == consumer);
         let tag = channel.consumers.remove(&consumer).expect("it had not been cancelled").tag;
         // If the client's own cancel is on its way, the tag may already be another consumer's.
@@ -137,6 +142,10 @@ impl Connection {
             channel.consumer_tags.remove(&tag);
             if self.client.hears_cancel {
                 self.output.method(id, &Method::BasicCancel { consumer_tag: &tag, no_wait: true });
+            } else if timed_out && is_open && self.state == State::Open {
+                // It would otherwise wait for ever on a consumer that is gone.
+                let reason = format!("delivery acknowledgement on channel {id} timed out");
+                self.fail(id, ReplyCode::PreconditionFailed.because(reason).into());
             }
         }
     }
@@ -166,6 +175,7 @@ impl Connection {
             (Then::DeclareOk(queue), _) => self
                 .output
                 .method(id, &Method::QueueDeclareOk { queue: &queue, messages, consumers }),
+            (Then::Confirm, _) => self.confirm(id, 1, true),
             (Then::PurgeOk, _) => self.output.method(id, &Method::QueuePurgeOk { messages }),
             (Then::DeleteOk, _) => self.output.method(id, &Method::QueueDeleteOk { messages }),
             (Then::ConsumeOk(tag), _) => {
@@ -190,14 +200,18 @@ fn put_delivered(
     output: &mut Output,
     channel: ChannelId,
     message: &Message,
-    failures: u32,
+    delivery: &Delivery,
     frame_max: usize,
 ) {
-    if failures == 0 {
+    if delivery.failures == 0 {
         return output.content(channel, message, frame_max);
     }
     let properties = message.decode_properties();
-    let headers = with_delivery_count(properties.headers.unwrap_or_default(), failures);
+    let headers = with_failures(
+        properties.headers.unwrap_or_default(),
+        delivery.failures,
+        delivery.error.as_deref(),
+    );
     let properties = Properties { headers: Some(headers.as_table()), ..properties }.encode();
     output.content(channel, &Message { properties: &properties, ..*message }, frame_max);
 }

@@ -9,6 +9,7 @@ use warren_core::{
 use warren_wire::{Method, MethodId, Refusal, ReplyCode, Table};
 
 use super::channel::{ChannelState, Consumer, Mode};
+use super::reporting::DELIVERY_EXCHANGE;
 use super::{Connection, Fault, Then};
 
 /// As in RabbitMQ, line ends are dropped from the names of queues and exchanges.
@@ -39,7 +40,6 @@ impl Connection {
     #[inline]
     pub(super) fn take_method(&mut self, id: ChannelId, method: Method) -> Result<(), Fault> {
         self.check_between_messages(id)?;
-        let failure = |requeue| if requeue { Outcome::Requeue } else { Outcome::Reject };
         let result = match method {
             Method::BasicPublish { immediate: true, .. } => {
                 Err(ReplyCode::NotImplemented.because("immediate=true"))
@@ -50,12 +50,18 @@ impl Connection {
             Method::BasicAck { delivery_tag, multiple } => {
                 self.settle(id, delivery_tag, multiple, Outcome::Ack)
             }
-            Method::BasicNack { delivery_tag, multiple, requeue } => {
-                self.settle(id, delivery_tag, multiple, failure(requeue))
-            }
-            Method::BasicReject { delivery_tag, requeue } => {
-                self.settle(id, delivery_tag, false, failure(requeue))
-            }
+            Method::BasicNack { delivery_tag, multiple, requeue } => self.settle(
+                id,
+                delivery_tag,
+                multiple,
+                if requeue { Outcome::Return } else { Outcome::Reject },
+            ),
+            Method::BasicReject { delivery_tag, requeue } => self.settle(
+                id,
+                delivery_tag,
+                false,
+                if requeue { Outcome::Fail } else { Outcome::Reject },
+            ),
             _ => self.take_call(id, method),
         };
         result.map_err(|refusal| Fault::of(method.id(), refusal))
@@ -266,14 +272,14 @@ impl Connection {
                     ReplyCode::PreconditionFailed.because("cannot switch from tx to confirm mode")
                 );
             }
-            (Method::TxSelect, Mode::Confirming(_)) => {
+            (Method::TxSelect, Mode::Confirming { .. }) => {
                 return Err(
                     ReplyCode::PreconditionFailed.because("cannot switch from confirm to tx mode")
                 );
             }
             (Method::ConfirmSelect { no_wait }, _) => {
                 if let Mode::Plain = mode {
-                    *mode = Mode::Confirming(0);
+                    *mode = Mode::Confirming { published: 0, confirmed: 0 };
                 }
                 answer(no_wait, Method::ConfirmSelectOk)
             }
@@ -296,6 +302,9 @@ impl Connection {
 
 fn exchange_call(method: Method) -> Result<(Call, Then), Refusal> {
     Ok(match method {
+        Method::ExchangeDeclare { exchange: DELIVERY_EXCHANGE, passive: true, no_wait, .. } => {
+            (Call::Ping, answer(no_wait, Method::ExchangeDeclareOk))
+        }
         Method::ExchangeDeclare { exchange, passive: true, no_wait, .. } => (
             Call::InspectExchange { name: name(exchange) },
             answer(no_wait, Method::ExchangeDeclareOk),

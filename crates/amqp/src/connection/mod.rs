@@ -10,6 +10,7 @@ mod fault;
 mod methods;
 mod output;
 mod publishing;
+mod reporting;
 mod settling;
 mod unacked;
 
@@ -76,6 +77,8 @@ enum Then {
         no_ack: bool,
     },
     ChannelCloseOk,
+    /// Of a publish that the dispatcher did not see as one.
+    Confirm,
     /// The connection found a fault itself, and the dispatcher has now let go of what it affects.
     Refuse(Box<Fault>),
 }
@@ -92,6 +95,8 @@ pub(crate) struct Connection {
     is_framed: bool,
     /// Whether the close was the client's wish.
     is_leaving: bool,
+    /// Whether the client has heard `connection.blocked`, and not yet its end.
+    is_told_blocked: bool,
     next_consumer: u64,
     /// The bytes in uncommitted transactions.
     uncommitted: u64,
@@ -110,6 +115,7 @@ impl Connection {
             awaits_all: false,
             is_framed: true,
             is_leaving: false,
+            is_told_blocked: false,
             next_consumer: 0,
             uncommitted: 0,
             commands: Vec::new(),

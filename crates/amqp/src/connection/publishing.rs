@@ -7,11 +7,12 @@ use std::mem;
 use bytes::{Bytes, BytesMut};
 use smallvec::SmallVec;
 use warren_core::{
-    Call, ChannelId, Command, DIRECT_REPLY_TO, Draft, IdMap, Message, Millis, Publish, Run,
+    Call, ChannelId, Command, DIRECT_REPLY_TO, Draft, Due, IdMap, Message, Millis, Publish, Run,
 };
 use warren_wire::{BASIC_CLASS, ContentHeader, MethodId, Properties, Refusal, ReplyCode};
 
 use super::channel::Mode;
+use super::reporting::DELIVERY_EXCHANGE;
 use super::{Connection, Fault, Then};
 
 /// How much one connection may hold in open transactions, and in messages that it has broken off
@@ -37,6 +38,7 @@ struct Assembly {
     mandatory: bool,
     priority: Option<u8>,
     ttl: Option<Millis>,
+    due: Due,
     /// Whole messages, which make a run so far, and then part of the next.
     data: BytesMut,
     whole_len: usize,
@@ -54,6 +56,21 @@ enum Stage {
         missing: u32,
         travels_alone: bool,
     },
+}
+
+impl Assembly {
+    #[inline]
+    fn is_report(&self) -> bool {
+        self.exchange[..] == *DELIVERY_EXCHANGE.as_bytes()
+    }
+
+    fn take_run(&mut self) -> Run {
+        Run {
+            data: self.data.split_to(mem::take(&mut self.whole_len)).freeze(),
+            count: mem::take(&mut self.count),
+            body_bytes: mem::take(&mut self.body_bytes),
+        }
+    }
 }
 
 impl Publishing {
@@ -150,15 +167,16 @@ impl Connection {
         let draft = self.draft(channel, header.properties)?;
 
         let current = &self.publishing.current;
-        let travels_alone = !draft.notes.is_empty();
+        let travels_alone = !draft.notes.is_empty() || current.is_report();
         if travels_alone
             || len as usize >= Run::FULL_LEN
-            || (current.priority, current.ttl) != (draft.priority, draft.ttl)
+            || (current.priority, current.ttl, current.due)
+                != (draft.priority, draft.ttl, draft.due)
         {
             self.end_run();
         }
         let current = &mut self.publishing.current;
-        (current.priority, current.ttl) = (draft.priority, draft.ttl);
+        (current.priority, current.ttl, current.due) = (draft.priority, draft.ttl, draft.due);
         let (exchange, routing_key) = (&current.exchange[..], &current.routing_key[..]);
         let message = Message {
             exchange,
@@ -194,6 +212,10 @@ impl Connection {
         current.whole_len = current.data.len();
         current.count += 1;
         current.body_bytes += len;
+        if travels_alone && current.is_report() {
+            let run = current.take_run();
+            return self.report(channel, &run.first()).map_err(refused);
+        }
         if travels_alone || current.count >= Run::FULL_COUNT || current.whole_len >= Run::FULL_LEN {
             self.end_run();
         }
@@ -286,25 +308,18 @@ impl Connection {
 
     fn send_run(&mut self) {
         let current = &mut self.publishing.current;
-        let run = Run {
-            data: current.data.split_to(mem::take(&mut current.whole_len)).freeze(),
-            count: mem::take(&mut current.count),
-            body_bytes: mem::take(&mut current.body_bytes),
-        };
-        let Assembly { channel, priority, ttl, mandatory, .. } = *current;
+        let run = current.take_run();
+        let Assembly { channel, priority, ttl, due, mandatory, .. } = *current;
         let mode = &mut self
             .channels
             .get_mut(&channel)
             .expect("a closed channel's assembly is dropped")
             .mode;
-        let mut publish = Publish {
-            channel,
-            run,
-            priority,
-            ttl,
-            mandatory,
-            confirm: matches!(mode, Mode::Confirming(_)),
-        };
+        let mut publish = Publish { channel, run, priority, ttl, due, mandatory, confirm: false };
+        if let Mode::Confirming { published, .. } = mode {
+            *published += u64::from(publish.run.count);
+            publish.confirm = true;
+        }
         let Mode::Transactional(pending) = mode else {
             return self.commands.push(Command::Publish(publish));
         };

@@ -9,19 +9,15 @@ use super::Connection;
 use super::channel::{Mode, Pending};
 use super::unacked::Lease;
 
-fn settle_of(channel: ChannelId, lease: Lease, outcome: Outcome) -> Settle {
-    let Lease { consumer, lane, seq, body_len } = lease;
-    Settle { channel, consumer, lane, seqs: seq..seq + 1, body_bytes: body_len.into(), outcome }
-}
-
 /// Workers settle in order, mostly, so a whole read of acks becomes a command or two.
 #[inline]
 fn push_settle(commands: &mut Vec<Command>, next: Settle) {
     match commands.last_mut() {
         Some(Command::Settle(last))
             if last.seqs.end == next.seqs.start
-                && (last.channel, last.consumer, last.lane, last.outcome)
-                    == (next.channel, next.consumer, next.lane, next.outcome) =>
+                && (last.channel, last.consumer, last.lane, last.failures)
+                    == (next.channel, next.consumer, next.lane, next.failures)
+                && last.outcome == next.outcome =>
         {
             last.seqs.end = next.seqs.end;
             last.body_bytes += next.body_bytes;
@@ -44,15 +40,15 @@ impl Connection {
         let channel = self.channels.get_mut(&id).expect("the channel is open");
         let unknown =
             || ReplyCode::PreconditionFailed.because(format!("unknown delivery tag {tag}"));
-        let mut record = |tag, lease| match &mut channel.mode {
-            Mode::Transactional(pending) => pending.settles.push((tag, lease, outcome)),
-            _ => push_settle(&mut self.commands, settle_of(id, lease, outcome)),
+        let mut record = |tag, lease: Lease| match &mut channel.mode {
+            Mode::Transactional(pending) => pending.settles.push((tag, lease, outcome.clone())),
+            _ => push_settle(&mut self.commands, lease.settle(id, outcome.clone())),
         };
         if !multiple {
             record(tag, channel.unacked.take(tag).ok_or_else(unknown)?);
             return Ok(());
         }
-        if tag != 0 && !channel.unacked.contains(tag) {
+        if tag != 0 && channel.unacked.get(tag).is_none() {
             return Err(unknown());
         }
         while let Some(first) =
@@ -69,7 +65,7 @@ impl Connection {
             return Err(ReplyCode::NotImplemented.because("requeue=false"));
         }
         let mode = mem::take(&mut self.channel(id).mode);
-        let result = self.settle(id, 0, true, Outcome::Requeue);
+        let result = self.settle(id, 0, true, Outcome::Return);
         self.channel(id).mode = mode;
         result
     }
@@ -86,7 +82,7 @@ impl Connection {
     pub(super) fn commit(&mut self, id: ChannelId) -> Result<Call, Refusal> {
         let Pending { publishes, settles } = self.end_transaction(id)?;
         let settles =
-            settles.into_iter().map(|(_, lease, outcome)| settle_of(id, lease, outcome)).collect();
+            settles.into_iter().map(|(_, lease, outcome)| lease.settle(id, outcome)).collect();
         Ok(Call::Commit(Transaction { publishes, settles }))
     }
 

@@ -7,7 +7,7 @@ use warren_wire::{Refusal, ReplyCode};
 
 use super::Dispatcher;
 use super::session::Origin;
-use crate::arguments::{Arguments, Resource};
+use crate::arguments::{Arguments, Resource, Timeouts};
 use crate::{ChannelId, Consume, ConsumerId, QueueId, SessionId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,7 +19,8 @@ pub(super) struct ConsumerKey {
 pub(super) struct Consumer {
     pub channel: ChannelId,
     pub no_ack: bool,
-    queue: QueueId,
+    pub timeouts: Timeouts,
+    pub queue: QueueId,
     priority: i64,
     limit: Option<u32>,
     pub unsettled: u32,
@@ -39,10 +40,11 @@ fn limit(prefetch: u16) -> Option<u32> {
 
 impl Dispatcher {
     pub(super) fn consume(&mut self, origin: Origin, consume: Consume) -> Result<(), Refusal> {
+        self.check_not_owned(origin.session, &consume.queue)?;
         let id = self.use_queue(origin.session, &consume.queue)?;
         let resource = Resource::queue(&self.sessions[&origin.session].vhost, &consume.queue);
-        let priority = Arguments { table: consume.arguments.as_table(), of: resource }
-            .integer("x-priority")?;
+        let arguments = Arguments { table: consume.arguments.as_table(), of: resource };
+        let (priority, timeouts) = (arguments.integer("x-priority")?, Timeouts::parse(&arguments)?);
         let queue = self.queues.get_mut(&id).expect("just found");
         let is_shared = !queue.consumers.is_empty() || queue.settings.single_active_consumer;
         if queue.has_exclusive_consumer || (consume.exclusive && is_shared) {
@@ -58,6 +60,7 @@ impl Dispatcher {
         let consumer = Consumer {
             channel: origin.channel,
             no_ack: consume.no_ack,
+            timeouts,
             queue: id,
             priority: priority.unwrap_or(0),
             limit: channel.consumer_limit,

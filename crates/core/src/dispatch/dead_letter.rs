@@ -3,8 +3,11 @@
 use std::ops::Range;
 
 use super::Dispatcher;
-use crate::death::Death;
+use super::store::Arrival;
+use super::throttle::Need;
+use crate::death::{Death, Failures};
 use crate::ledger::{Reason, Record};
+use crate::routing::Detour;
 use crate::{LaneId, Message, Name, QueueId, Rank, Seq};
 
 /// How many dead letters are moved in one step of a queue's turn.
@@ -31,7 +34,7 @@ impl Dispatcher {
         if self.queues[&lane.queue].settings.dead_letter.is_some() {
             self.condemn(lane, seqs, reason);
         } else {
-            self.journal.log(Record::Remove { lane, seqs, body_bytes });
+            self.journal.log(Record::Remove { lane, seqs, body_bytes, cause: reason.cause() });
         }
     }
 
@@ -43,9 +46,6 @@ impl Dispatcher {
 
     /// Moves some condemned messages, if their bytes are at hand and there is room.
     pub(super) fn bury_next(&mut self, id: QueueId) -> bool {
-        if !self.queues[&id].has_condemned {
-            return false;
-        }
         let next = self.ledger().queues[&id].lanes.iter().find_map(|lane| {
             let (seqs, sentence) = lane.condemned.first_range_value()?;
             Some((LaneId { queue: id, rank: lane.rank }, lane.failures_at(seqs.clone()), *sentence))
@@ -55,17 +55,23 @@ impl Dispatcher {
             return false;
         };
         let Some(mut block) = self.fetch(lane, seqs.start) else { return false };
-        block.keep_at_most(LETTERS_IN_A_STEP.min(seqs.end - seqs.start));
-        let run = block.run();
-        if !self.has_room_to_move(run.data.len() as u64) {
-            self.wait_for_room(id, run.data.len() as u64);
-            return false;
+        let has_way_on =
+            self.queues[&id].settings.dead_letter.is_some() && sentence.reason != Reason::Dropped;
+        let cause = sentence.reason.cause().filter(|_| !has_way_on);
+        block.keep_at_most(seqs.end - seqs.start);
+        if cause.is_none() {
+            block.keep_at_most(LETTERS_IN_A_STEP);
+            let Some(last_error) = self.fetch_error(&mut block) else { return false };
+            let (run, failures) = (block.run(), Failures { count: failures, last_error });
+            if !self.claim_room_to_move(id, run.data.len()) {
+                return false;
+            }
+            self.effort += 2 * run.count;
+            run.messages()
+                .for_each(|message| self.dead_letter(id, &message, sentence.reason, &failures));
         }
-        for message in run.messages() {
-            self.dead_letter(id, &message, sentence.reason, failures);
-        }
-        let body_bytes = if sentence.is_counted { run.body_bytes.into() } else { 0 };
-        self.journal.log(Record::Remove { lane, seqs: block.seqs, body_bytes });
+        let body_bytes = if sentence.is_counted { block.run().body_bytes.into() } else { 0 };
+        self.journal.log(Record::Remove { lane, seqs: block.seqs, body_bytes, cause });
         true
     }
 
@@ -75,27 +81,31 @@ impl Dispatcher {
         id: QueueId,
         message: &Message,
         reason: Reason,
-        failures: u32,
+        failures: &Failures,
     ) {
         let stored = &self.ledger().queues[&id];
         let to = self.queues[&id].settings.dead_letter.as_ref();
         let letter =
             Death { queue: &stored.name, reason, failures, time: self.now }.letter(message, to);
-        let route = to.and_then(|_| self.routers[&stored.vhost].route(&letter.first()));
+        let route =
+            to.and_then(|_| self.routers[&stored.vhost].route(&letter.first(), Detour::default()));
 
         // An exchange that wants none of the expired or the overflowed is a way to drop them.
         let is_unwanted = route.as_ref().is_some_and(|route| route.queues.is_empty());
         if is_unwanted && matches!(reason, Reason::Expired | Reason::MaxLength) {
-            return;
+            let cause = reason.cause().expect("both are asked for");
+            return self.journal.log(Record::Dropped { id: Some(id), cause, count: 1 });
         }
         let died_in = letter.first().decode_notes().died_in;
-        let mut targets = route.unwrap_or_default().queues;
-        targets.retain(|target| {
+        let (mut route, need) =
+            (route.unwrap_or_default(), Need { messages: 1, body_bytes: letter.body_bytes.into() });
+        route.queues.retain(|target| {
             !died_in.contains(&self.ledger().queues[target].name)
-                && self.accepts(*target, 1, letter.body_bytes.into())
+                && self.has_length_for(*target, need)
         });
-        if !targets.is_empty() {
-            self.enqueue(&targets, &letter, message.decode_properties().priority, None);
+        if !route.queues.is_empty() {
+            let priority = message.decode_properties().priority;
+            self.enqueue(&route, &letter, Arrival { priority, ttl: None, time: self.now });
             // Were the move undone by a power cut after a delivery, it would come again unflagged.
             return self.journal.promise_if(self.queues[&id].settings.durable);
         }
@@ -110,7 +120,6 @@ impl Dispatcher {
                 reason: reason.name(),
             });
         }
-        let stored = self.journal.store(&letter.data);
-        self.append(LaneId { queue: id, rank: Rank::Parked }, &letter, stored, None);
+        self.append_own(id, Rank::Parked, &letter);
     }
 }

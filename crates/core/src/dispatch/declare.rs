@@ -1,7 +1,5 @@
 //! A queue's life: declared, looked up, purged and deleted.
 
-use std::mem;
-
 use warren_wire::{Refusal, ReplyCode};
 
 use super::Dispatcher;
@@ -9,7 +7,8 @@ use super::queue::QueueState;
 use crate::arguments::{Resource, Settings, check_same_queue};
 use crate::ledger::Record;
 use crate::{
-    DIRECT_REPLY_TO, Destination, Event, Millis, Name, QueueId, QueueSpec, Rank, Reply, SessionId,
+    DIRECT_REPLY_TO, Destination, Event, Lane, Name, QueueId, QueueSpec, Rank, Reply, SessionId,
+    State,
 };
 
 fn locked(queue: Resource) -> Refusal {
@@ -22,11 +21,9 @@ fn locked(queue: Resource) -> Refusal {
 impl Dispatcher {
     /// The queue of that name, unless it is exclusive to another session.
     pub(super) fn find_queue(&self, session: SessionId, name: &str) -> Result<QueueId, Refusal> {
-        let vhost = &self.sessions[&session].vhost;
-        let resource = Resource::queue(vhost, name);
-        let id = *self.routers[vhost].queues.get(name).ok_or_else(|| resource.not_found())?;
+        let id = self.find_any_queue(session, name)?;
         if self.queues[&id].owner.is_some_and(|owner| owner != session) {
-            return Err(locked(resource));
+            return Err(locked(Resource::queue(&self.sessions[&session].vhost, name)));
         }
         Ok(id)
     }
@@ -79,7 +76,17 @@ impl Dispatcher {
             return self.use_queue(session, &name).map(|id| self.counts(id));
         }
 
-        let settings = Settings::parse(&spec, resource)?;
+        self.add_queue(vhost, name, spec, owner).map(|id| self.counts(id))
+    }
+
+    pub(super) fn add_queue(
+        &mut self,
+        vhost: Name,
+        name: Name,
+        spec: QueueSpec,
+        owner: Option<SessionId>,
+    ) -> Result<QueueId, Refusal> {
+        let settings = Settings::parse(&spec, Resource::queue(&vhost, &name))?;
         let id = self.ledger().next_queue;
         self.router_mut(&vhost).queues.insert(name.clone(), id);
         self.log_topology(Record::DeclareQueue { id, vhost, name, spec, owner }, settings.durable);
@@ -88,26 +95,14 @@ impl Dispatcher {
             owner.exclusive_queues.insert(id);
         }
         self.wake(id);
-        Ok(self.counts(id))
+        Ok(id)
     }
 
     pub(super) fn purge_queue(&mut self, session: SessionId, name: &str) -> Result<Reply, Refusal> {
         let id = self.find_queue(session, name)?;
         self.pump(id);
-        self.end_waits(id, Millis::MAX);
-        let counts = self.counts(id);
-        let queue = self.queue_mut(id);
-        queue.paused_until = 0;
-        if mem::take(&mut queue.ready) > 0 {
-            let lanes = queue.cursors.iter_mut();
-            let ready = lanes
-                .map(|cursor| (Rank::Priority(cursor.priority), mem::take(&mut cursor.ready)))
-                .collect();
-            let (body_bytes_left, durable) = (queue.leased_bytes, queue.settings.durable);
-            self.log_topology(Record::Purge { id, ready, body_bytes_left }, durable);
-            self.wake(id);
-        }
-        Ok(counts)
+        let messages = self.purge(id, &[State::Ready, State::Delayed]);
+        Ok(Reply::Counts { messages, consumers: self.queues[&id].consumers.len() as u32 })
     }
 
     /// Unless it is refused, this sends the reply.
@@ -118,6 +113,7 @@ impl Dispatcher {
         if_unused: bool,
         if_empty: bool,
     ) -> Result<(), Refusal> {
+        self.check_not_owned(session, name)?;
         let id = match self.find_queue(session, name) {
             Err(refusal) if refusal.code == ReplyCode::NotFound => {
                 self.reply(session, 0, Ok(Reply::Counts { messages: 0, consumers: 0 }));
@@ -131,9 +127,11 @@ impl Dispatcher {
             ReplyCode::PreconditionFailed
                 .because(format!("{} {objection}", Resource::queue(&stored.vhost, name)))
         };
-        let has_dead = stored.has_condemned()
-            || stored.lane(Rank::Parked).is_some_and(|parked| !parked.live.is_empty());
-        if if_empty && (queue.ready > 0 || !queue.waiting.is_empty() || has_dead) {
+        let is_kept = |lane: &Lane| {
+            !(lane.held.is_empty() && lane.condemned.is_empty() && lane.redriving.is_empty())
+                || (lane.rank == Rank::Parked && !lane.live.is_empty())
+        };
+        if if_empty && (queue.ready > 0 || stored.lanes.iter().any(is_kept)) {
             return Err(object("not empty"));
         }
         if if_unused && !queue.consumers.is_empty() {
@@ -148,7 +146,7 @@ impl Dispatcher {
             self.send_in_order(
                 key.session,
                 0,
-                Event::Cancelled { channel, consumer: key.consumer },
+                Event::Cancelled { channel, consumer: key.consumer, timed_out: false },
             );
         }
         Ok(())
@@ -180,6 +178,11 @@ impl Dispatcher {
         }
         if let Some(owner) = queue.owner.and_then(|owner| self.sessions.get_mut(&owner)) {
             owner.exclusive_queues.remove(&id);
+        }
+        let waiters = queue.throttle.into_iter().flat_map(|throttle| throttle.waiters);
+        self.intake.holding.extend(waiters.map(|(session, _)| session));
+        for browser in queue.browsers {
+            self.reply_to_getter(browser.origin, 0, Reply::Listed(browser.listed));
         }
         for getter in queue.getters {
             self.reply_to_getter(getter.origin, 0, Reply::Empty);

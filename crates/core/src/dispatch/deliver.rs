@@ -1,22 +1,47 @@
 //! Hands ready messages to whoever has asked for them.
 
-use warren_wire::Refusal;
+use bytes::Bytes;
+use warren_wire::{Refusal, ReplyCode};
 
-use super::pump::Block;
+use super::Dispatcher;
+use super::block::Block;
+use super::groups::Turn;
+use super::leases::Terms;
 use super::queue::Getter;
 use super::session::Origin;
-use super::{Dispatcher, back_off};
-use crate::ledger::{Reason, Record};
-use crate::{BatchNo, Delivery, Event, LaneId, QueueId, Reply};
+use crate::arguments::{Resource, Timeouts};
+use crate::ledger::{Cause, Reason, Record};
+use crate::routing::is_owned;
+use crate::{BatchNo, ConsumerId, Delivery, Event, QueueId, Reply, SeqSet, SessionId};
 
 /// Competing consumers take strict turns, one message each, until the backlog is this deep for
 /// each of them. Beyond it a turn is several messages, which is cheaper and no less fair.
 const DEEP_BACKLOG: u64 = 128;
 const TURN_IN_DEEP_BACKLOG: u64 = 32;
 
+#[derive(Clone, Copy)]
+struct Recipient {
+    origin: Origin,
+    consumer: Option<ConsumerId>,
+    no_ack: bool,
+    timeouts: Timeouts,
+}
+
 impl Dispatcher {
+    /// For what clients may not do to the queue of an exchange.
+    pub(super) fn check_not_owned(&self, session: SessionId, name: &str) -> Result<(), Refusal> {
+        let queue = Resource::queue(&self.sessions[&session].vhost, name);
+        match is_owned(name) {
+            true => {
+                Err(ReplyCode::AccessRefused.because(format!("{queue} belongs to its exchange")))
+            }
+            false => Ok(()),
+        }
+    }
+
     /// Unless it is refused, the queue answers when it has the message or knows of none.
     pub(super) fn get(&mut self, origin: Origin, name: &str, no_ack: bool) -> Result<(), Refusal> {
+        self.check_not_owned(origin.session, name)?;
         let id = self.use_queue(origin.session, name)?;
         self.log_reader(id, origin.session, false);
         self.queue_mut(id).getters.push_back(Getter { origin, no_ack });
@@ -25,25 +50,43 @@ impl Dispatcher {
     }
 
     pub(super) fn serve_next(&mut self, id: QueueId) -> bool {
-        let (now, queue) = (self.now, self.queue_mut(id));
-        let Some(rank) = queue.head_rank() else {
-            let Some(getter) = queue.getters.pop_front() else { return false };
-            self.reply_to_getter(getter.origin, 0, Reply::Empty);
-            return true;
-        };
+        let (now, queue) = (self.now, self.queues.get_mut(&id).expect("the queue exists"));
         let has_getter = !queue.getters.is_empty();
-        let consumer =
-            if has_getter || queue.paused_until > now { None } else { self.next_consumer(id) };
+        let bucket = queue.throttle.as_ref().and_then(|throttle| throttle.deliveries.as_ref());
+        let tokens = bucket.map_or(u64::MAX, |bucket| bucket.available(now));
+        if queue.ready == 0 || queue.is_paused || tokens == 0 {
+            if let Some(time) =
+                bucket.filter(|_| queue.ready > 0 && tokens == 0).map(|it| it.next_token(now))
+            {
+                queue.retry_by(time);
+            }
+            return self.answer_getter_with_none(id);
+        }
+        if queue.settings.is_delay_queue {
+            return self.route_next_due(id);
+        }
+        let has_groups = queue.groups.is_some();
+        let waits_for_head = queue.has_timers && queue.is_ordered() && self.has_retry_waiting(id);
+        let consumer = if has_getter || waits_for_head { None } else { self.next_consumer(id) };
         if !has_getter && consumer.is_none() {
             return false;
         }
-        let Some(mut block) = self.fetch_head(LaneId { queue: id, rank }) else { return false };
-        if self.deadline(&block).is_some_and(|deadline| deadline < self.now) {
-            self.kill(&block, Reason::Expired);
+        let turn = if has_groups {
+            self.fetch_by_turn(id)
+        } else {
+            self.fetch_next(id).map_or(Turn::Later, Turn::Now)
+        };
+        let mut block = match turn {
+            Turn::Now(block) => block,
+            Turn::Later => return false,
+            Turn::Nobody => return self.answer_getter_with_none(id),
+        };
+        if self.is_out_of_time(&mut block) {
             return true;
         }
+        let Some(error) = self.fetch_error(&mut block) else { return false };
         let Some((key, credit)) = consumer else {
-            self.serve_getter(block);
+            self.serve_getter(block, error);
             return true;
         };
 
@@ -53,17 +96,51 @@ impl Dispatcher {
             rivals if queue.ready >= rivals * DEEP_BACKLOG => TURN_IN_DEEP_BACKLOG,
             _ => 1,
         };
-        block.keep_at_most(turn.min(credit.into()));
+        block.keep_at_most(turn.min(credit.into()).min(tokens));
         let consumer = &self.consumers[&key];
         let origin = Origin { session: key.session, channel: consumer.channel };
-        let (delivery, after) = self.hand_over(block, origin, consumer.no_ack);
+        let to = Recipient {
+            origin,
+            consumer: Some(key.consumer),
+            no_ack: consumer.no_ack,
+            timeouts: consumer.timeouts,
+        };
+        let (delivery, after) = self.hand_over(block, error, to);
         self.end_turn(key, delivery.run.count);
         let event = Event::Deliver { channel: origin.channel, consumer: key.consumer, delivery };
         self.send_delivery(key.session, after, event);
         true
     }
 
-    fn serve_getter(&mut self, mut block: Block) {
+    /// Deals with a block that has expired or, after a salvage has lost its timer, is early.
+    fn is_out_of_time(&mut self, block: &mut Block) -> bool {
+        let (lane, time) = (block.lane, block.extent.time);
+        let is_expired = self.deadline(lane.queue, &block.extent).is_some_and(|end| end < self.now);
+        if !is_expired && time <= self.now {
+            return false;
+        }
+        block.keep_within(&self.queue_mut(lane.queue).cursor(lane.rank).ready);
+        if is_expired {
+            self.kill(block, Reason::Expired);
+        } else {
+            self.take_ready(lane, block.seqs.clone());
+            self.hold(lane, block.seqs.clone(), block.run().body_bytes.into(), time);
+        }
+        true
+    }
+
+    fn has_retry_waiting(&self, id: QueueId) -> bool {
+        self.ledger().queues[&id].lanes.iter().filter(|lane| !lane.held.is_empty()).any(|lane| {
+            lane.failures.iter().any(|(seqs, _)| lane.held.count_within(seqs.clone()) > 0)
+        })
+    }
+
+    fn answer_getter_with_none(&mut self, id: QueueId) -> bool {
+        let getter = self.queue_mut(id).getters.pop_front();
+        getter.map(|getter| self.reply_to_getter(getter.origin, 0, Reply::Empty)).is_some()
+    }
+
+    fn serve_getter(&mut self, mut block: Block, error: Option<Bytes>) {
         let id = block.lane.queue;
         let Getter { origin, no_ack } =
             self.queue_mut(id).getters.pop_front().expect("a getter waits");
@@ -71,7 +148,8 @@ impl Dispatcher {
             return self.reply_to_getter(origin, 0, Reply::Ignored);
         }
         block.keep_at_most(1);
-        let (delivery, after) = self.hand_over(block, origin, no_ack);
+        let to = Recipient { origin, consumer: None, no_ack, timeouts: Timeouts::default() };
+        let (delivery, after) = self.hand_over(block, error, to);
         let remaining = self.queues[&id].ready;
         self.reply_to_getter(origin, after, Reply::Got { delivery, remaining });
     }
@@ -81,61 +159,93 @@ impl Dispatcher {
         self.send_in_order(origin.session, after, Event::Reply(Ok(reply)));
     }
 
-    /// Leases the start of the block, as far as its messages are alike. Also returns the batch that
-    /// the delivery has to wait for.
-    fn hand_over(&mut self, mut block: Block, to: Origin, no_ack: bool) -> (Delivery, BatchNo) {
-        let lane = block.lane;
-        let (alike, failures) =
-            self.ledger().lane(lane).expect("it has messages").failures_at(block.seqs);
+    /// Cuts the block to the messages that have its first one's past. Returns how often they have
+    /// failed, and whether they may have been delivered.
+    fn keep_alike(&mut self, block: &mut Block) -> (u32, bool) {
+        let stored = self.journal.ledger.lane(block.lane).expect("it has messages");
+        let (alike, failures) = stored.failures_at(block.seqs.clone());
         block.seqs = alike;
-        let queue = self.queues.get_mut(&lane.queue).expect("the queue exists");
-        let is_clustered = self.journal.ledger.is_clustered;
-        let outlasts_leader = queue.settings.durable || is_clustered;
-        let spacing =
-            back_off::spacing(failures, block.seqs.start).filter(|_| queue.settings.backs_off);
-        if spacing.is_some() {
+        let queue = self.queues.get_mut(&block.lane.queue).expect("the queue exists");
+        if queue.settings.retry.spacing(failures).is_some() {
             // Each gets its own jitter, which parts a message that kills workers from its neighbours.
             block.keep_at_most(1);
         }
-        let cursor = queue.cursor(lane.rank);
-        let redelivered = block.seqs.start < cursor.seen;
-        if redelivered {
-            block.seqs.end = block.seqs.end.min(cursor.seen);
-        }
-        let seqs = block.seqs.clone();
-        cursor.seen = cursor.seen.max(seqs.end);
-        let mut after = if outlasts_leader {
-            if let Some(below) = cursor.mark.extend(cursor.seen, self.journal.open(), self.now) {
-                self.journal.log(Record::Mark { lane, below });
-                self.journal.promise_if(true);
-            }
-            block.after.max(cursor.mark.batch_for(seqs.end))
-        } else {
-            // No crash can bring these back, so they wait only lest half a transaction be seen.
-            if block.after <= self.transaction_batch { block.after } else { 0 }
-        };
-        if is_clustered {
-            // The next leader must know to ask this node, and must not hear from the last holder too.
-            after = after.max(if redelivered { self.journal.latest() } else { self.reader_batch });
-        }
+        let maybe_seen =
+            queue.cursor(block.lane.rank).maybe_seen.first_run_within(block.seqs.clone());
+        let is_seen = maybe_seen.as_ref().is_some_and(|run| run.start == block.seqs.start);
+        block.seqs.end =
+            maybe_seen.map_or(block.seqs.end, |run| if is_seen { run.end } else { run.start });
+        (failures, failures > 0 || is_seen)
+    }
 
+    /// Leases the start of the block. Also returns the batch that the delivery has to wait for.
+    fn hand_over(
+        &mut self,
+        mut block: Block,
+        error: Option<Bytes>,
+        to: Recipient,
+    ) -> (Delivery, BatchNo) {
+        let (failures, redelivered) = self.keep_alike(&mut block);
+        self.take_turns(&mut block);
+        let (lane, seqs, now) = (block.lane, block.seqs.clone(), self.now);
+        let after = self.batch_before_delivery(&block, redelivered);
         let delivery =
-            Delivery { lane, first: seqs.start, run: block.run(), redelivered, failures };
+            Delivery { lane, first: seqs.start, run: block.run(), redelivered, failures, error };
         let body_bytes = u64::from(delivery.run.body_bytes);
-        let session = self.sessions.get_mut(&to.session).expect("the channel is open");
-        session.window -= delivery.cost() as i64;
-        // In a cluster the gateway acks for such a client, as a delivery can be lost on the way there.
-        if no_ack && !is_clustered {
-            self.journal.log(Record::Remove { lane, seqs: seqs.clone(), body_bytes });
-        } else {
-            let channel = session.channels.get_mut(&to.channel).expect("the channel is open");
-            let leases = channel.leases.entry(lane).or_default();
-            leases.seqs.insert(seqs.clone());
-            leases.body_bytes += body_bytes;
-            leases.next_due.extend(spacing.map(|spacing| (seqs.clone(), self.now + spacing)));
-            queue.leased_bytes += body_bytes;
+        self.take_ready(lane, seqs.clone());
+        let queue = self.queues.get_mut(&lane.queue).expect("the queue exists");
+        if let Some(bucket) = queue.throttle.as_mut().and_then(|it| it.deliveries.as_mut()) {
+            bucket.take(delivery.run.count, now);
         }
-        self.take_ready(lane, seqs);
+        self.sessions.get_mut(&to.origin.session).expect("the channel is open").window -=
+            delivery.cost() as i64;
+
+        // In a cluster the gateway acks for such a client, as a delivery can be lost on the way there.
+        if to.no_ack && !self.journal.ledger.is_clustered {
+            queue.groups.iter_mut().for_each(|groups| groups.note_gone(lane.rank, seqs.clone()));
+            self.journal.log(Record::Remove {
+                lane,
+                seqs,
+                body_bytes,
+                cause: Some(Cause::AutoAck),
+            });
+        } else {
+            let timeouts = if to.no_ack {
+                Timeouts::default()
+            } else {
+                to.timeouts.or(queue.settings.timeouts)
+            };
+            let spacing = queue.settings.retry.spacing(failures);
+            let not_before = spacing.map_or(0, |spacing| now + spacing.draw(seqs.start, failures));
+            let terms = Terms { not_before, ..Terms::timed(timeouts, to.consumer, now) };
+            self.grant(to.origin, (lane, failures), seqs, body_bytes, terms);
+        }
         (delivery, after)
+    }
+
+    /// Moves the lane's mark past the block.
+    fn batch_before_delivery(&mut self, block: &Block, redelivered: bool) -> BatchNo {
+        let (lane, is_clustered) = (block.lane, self.is_clustered());
+        let queue = self.queues.get_mut(&lane.queue).expect("the queue exists");
+        let (outlasts_leader, ready_batch) =
+            (queue.settings.durable || is_clustered, queue.ready_batch);
+        let cursor = queue.cursor(lane.rank);
+        cursor.seen = cursor.seen.max(block.seqs.end);
+        cursor.maybe_seen.remove(block.seqs.clone());
+        if !outlasts_leader {
+            // No crash can bring these back, so they wait only lest half a transaction be seen.
+            return if block.after <= self.transaction_batch { block.after } else { 0 };
+        }
+        if let Some(below) = cursor.mark.extend(cursor.seen, self.journal.open(), self.now) {
+            self.journal.log(Record::Mark { lane, below, unseen: SeqSet::default() });
+            self.journal.promise_if(true);
+        }
+        let after = block.after.max(cursor.mark.batch_for(block.seqs.end));
+        match (is_clustered, redelivered) {
+            (false, _) => after,
+            // The next leader must know that these were ready, and to ask this node about them.
+            (true, false) => after.max(self.reader_batch).max(ready_batch),
+            (true, true) => after.max(self.journal.latest()),
+        }
     }
 }

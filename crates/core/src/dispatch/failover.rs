@@ -8,10 +8,16 @@ use std::mem;
 
 use super::Dispatcher;
 use super::consume::ConsumerKey;
-use super::session::{DELIVERY_WINDOW, Leases, Origin, Session};
+use super::leases::{Attempt, Terms};
+use super::session::{DELIVERY_WINDOW, Origin, Session};
+use super::throttle::Need;
+use crate::arguments::Timeouts;
 use crate::gateway::{ChannelState, SessionState};
 use crate::ledger::Record;
-use crate::{Call, Command, Consume, Event, Forward, NodeId, Notice, Publish, QueueId, SessionId};
+use crate::seqs::share_of;
+use crate::{
+    Call, Command, Consume, Event, Forward, NodeId, Notice, Publish, QueueId, SeqSet, SessionId,
+};
 
 impl Dispatcher {
     /// Only what comes by the node's latest way here may be passed in, starting with an `Attach`.
@@ -89,18 +95,20 @@ impl Dispatcher {
         let waits = |id: &QueueId| self.queues[id].absent_readers > 0;
         // Leases count as ready meanwhile, so a queue may look fuller than it is.
         let may_overflow = |Publish { run, .. }: &Publish| {
-            let overflows =
-                |id: &QueueId| !self.accepts(*id, run.count.into(), run.body_bytes.into());
-            self.check_publish(session, run.first().exchange).is_ok()
-                && self.route(session, run).queues.iter().any(|id| waits(id) && overflows(id))
+            let need = Need { messages: run.count.into(), body_bytes: run.body_bytes.into() };
+            let overflows = |id: &QueueId| waits(id) && !self.has_length_for(*id, need);
+            let routed = self.check_publish(session, run.first().exchange);
+            let routed = routed.and_then(|()| self.route_published(session, &mut run.clone()));
+            routed.is_ok_and(|(_, route)| route.queues.iter().any(overflows))
         };
         match command {
             Command::Publish(publish) => may_overflow(publish),
             Command::Call(_, call) => match &**call {
                 Call::PurgeQueue { name }
                 | Call::DeleteQueue { name, .. }
+                | Call::Triage { queue: name, .. }
                 | Call::Consume(Consume { queue: name, .. }) => {
-                    self.find_queue(session, name).is_ok_and(|id| waits(&id))
+                    self.find_any_queue(session, name).is_ok_and(|id| waits(&id))
                 }
                 Call::Commit(transaction) => transaction.publishes.iter().any(may_overflow),
                 _ => false,
@@ -148,6 +156,9 @@ impl Dispatcher {
             queue.absent_readers += 1;
             queue.getters.retain(|getter| getter.origin.session.node != node);
         }
+        for queue in self.queues.values_mut() {
+            queue.browsers.retain(|browser| browser.origin.session.node != node);
+        }
         self.absent.insert(node, read);
         sessions.into_iter().for_each(|id| self.suspend_session(id));
     }
@@ -156,23 +167,12 @@ impl Dispatcher {
         let session = self.sessions.get_mut(&id).expect("the ledger lists it");
         let exclusive_queues = mem::take(&mut session.exclusive_queues);
         let old = mem::replace(session, Session { exclusive_queues, ..Session::default() });
-        for channel in old.channels.into_values() {
-            for consumer in channel.consumers {
-                self.remove_consumer(ConsumerKey { session: id, consumer });
-            }
-            for (lane, leases) in channel.leases {
-                let Some(queue) = self.live_queue_mut(lane.queue) else { continue };
-                queue.leased_bytes -= leases.body_bytes;
-                leases.seqs.runs().for_each(|seqs| self.make_ready(lane, seqs, 0));
-            }
+        for (channel, state) in old.channels {
+            self.release_channel(Origin { session: id, channel }, state, None);
         }
     }
 
     fn resume_session(&mut self, id: SessionId, state: SessionState) {
-        // Never expected, but a message with two holders would be worse than a lost connection.
-        if !state.channels.values().all(|channel| self.are_unclaimed(channel)) {
-            return self.disconnect(id);
-        }
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.vhost = state.vhost;
         session.window = DELIVERY_WINDOW - state.undrained as i64;
@@ -184,25 +184,39 @@ impl Dispatcher {
         }
     }
 
-    fn are_unclaimed(&mut self, channel: &ChannelState) -> bool {
-        channel.leases.iter().all(|(lane, (seqs, _))| {
-            self.live_queue_mut(lane.queue).is_none_or(|queue| {
-                let ready = &queue.cursor(lane.rank).ready;
-                seqs.runs().map(|run| ready.count_within(run)).sum::<u64>() == seqs.len()
+    /// Those that are not ready as they were delivered have run out, and are left as they are. The
+    /// time of the others starts anew.
+    fn resume_leases(&mut self, origin: Origin, attempt: Attempt, seqs: &SeqSet, body_bytes: u64) {
+        let (lane, failures) = attempt;
+        let Some(queue) = self.queues.get_mut(&lane.queue).filter(|it| !it.is_deleted) else {
+            return;
+        };
+        let consumers = self.sessions[&origin.session].channels[&origin.channel].consumers.iter();
+        let consumer = consumers
+            .map(|&consumer| {
+                (consumer, &self.consumers[&ConsumerKey { session: origin.session, consumer }])
             })
-        })
+            .find(|(_, it)| it.queue == lane.queue);
+        let timeouts =
+            consumer.map_or(Timeouts::default(), |(_, it)| it.timeouts).or(queue.settings.timeouts);
+        let terms = Terms::timed(timeouts, consumer.map(|(id, _)| id), self.now);
+        let (ready, all) = (&queue.cursor(lane.rank).ready, 0..seqs.len());
+        for mut run in Vec::from_iter(seqs.runs().flat_map(|run| ready.runs_within(run))) {
+            while !run.is_empty() {
+                let (alike, count) =
+                    self.ledger().lane(lane).expect("some are ready").failures_at(run.clone());
+                run.start = alike.end;
+                if count == failures {
+                    let body_bytes = share_of(body_bytes, alike.end - alike.start, &all);
+                    self.take_ready(lane, alike.clone());
+                    self.grant(origin, attempt, alike, body_bytes, terms);
+                }
+            }
+        }
     }
 
     fn resume_channel(&mut self, origin: Origin, state: ChannelState) {
         self.open_channel(origin);
-        for (lane, (seqs, body_bytes)) in state.leases {
-            if let Some(queue) = self.live_queue_mut(lane.queue) {
-                queue.leased_bytes += body_bytes;
-                seqs.runs().for_each(|run| self.take_ready(lane, run));
-            }
-            let channel = self.channel_mut(origin).expect("just opened");
-            channel.leases.insert(lane, Leases { seqs, body_bytes, ..Leases::default() });
-        }
         for (consumer, state) in state.consumers {
             self.limit_consumers(origin, state.prefetch, false);
             if self.consume(origin, state.consume).is_ok() {
@@ -210,9 +224,16 @@ impl Dispatcher {
                 self.consumers.get_mut(&key).expect("just added").unsettled = state.unsettled;
             } else {
                 // Its queue has been deleted, and word of that was lost.
-                let cancelled = Event::Cancelled { channel: origin.channel, consumer };
+                let cancelled =
+                    Event::Cancelled { channel: origin.channel, consumer, timed_out: false };
                 self.send_in_order(origin.session, 0, cancelled);
             }
+        }
+        for (attempt, (seqs, body_bytes)) in state.leases {
+            self.resume_leases(origin, attempt, &seqs, body_bytes);
+        }
+        for ((lane, failures, seq), report) in state.reports {
+            self.report(origin, (lane, failures), seq, report);
         }
         self.limit_consumers(origin, state.consumer_prefetch, false);
         self.limit_channel(origin, state.shared_prefetch);
@@ -232,6 +253,7 @@ impl Dispatcher {
                 self.remove_queue(id);
             } else {
                 self.reinstate_active(id);
+                self.regroup(id);
                 self.wake(id);
             }
         }

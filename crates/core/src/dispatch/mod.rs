@@ -5,15 +5,22 @@
 //! the event depends on is committed.
 
 mod answer;
-mod back_off;
+mod block;
+mod browse;
 mod cold;
 mod consume;
+mod cursor;
 mod dead_letter;
 mod declare;
+mod delayed_exchange;
 mod deliver;
+mod expire;
 mod failover;
+mod groups;
 mod intake;
 mod journal;
+mod keys;
+mod leases;
 mod outbox;
 mod publish;
 mod pump;
@@ -21,12 +28,16 @@ mod queue;
 mod receipts;
 mod session;
 mod settle;
+mod store;
+mod throttle;
+mod timers;
 mod topology;
+mod triage;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use self::cold::ColdCache;
-pub use self::cold::{Load, Loaded, Source};
+pub use self::cold::{Load, Loaded, Source, Ticket};
 use self::consume::{Consumer, ConsumerKey};
 pub use self::dead_letter::Parked;
 use self::intake::Intake;
@@ -34,7 +45,7 @@ pub use self::intake::Room;
 use self::journal::Journal;
 use self::outbox::Outbox;
 use self::queue::QueueState;
-use self::session::Session;
+use self::session::{Origin, Session};
 use crate::ids::NameMap;
 use crate::ledger::{Answers, Record};
 use crate::protocol::shutdown;
@@ -43,6 +54,9 @@ use crate::{Batch, BatchNo, Event, IdMap, Ledger, Millis, Name, NodeId, QueueId,
 
 pub struct Dispatcher {
     now: Millis,
+    started_at: Millis,
+    /// How far `now` is ahead of the wall clock, by which clients name times.
+    ahead_of_wall: i64,
     journal: Journal,
     outbox: Outbox,
     intake: Intake,
@@ -53,7 +67,12 @@ pub struct Dispatcher {
     consumers: IdMap<ConsumerKey, Consumer>,
     /// Queues that may have something to do.
     runnable: VecDeque<QueueId>,
+    /// What the queue whose turn it is has done in it.
+    effort: u32,
     timers: BTreeSet<(Millis, QueueId)>,
+    lease_timers: BTreeSet<(Millis, Origin)>,
+    /// How many messages' timers have been set since they were last reviewed, and in which queues.
+    scheduled: (u32, BTreeSet<QueueId>),
     /// The last batch that changed what exists. Any reply may reveal that, so all wait for it.
     topology_batch: BatchNo,
     /// The last batch that holds a transaction.
@@ -77,6 +96,8 @@ impl Dispatcher {
         let was_clustered = ledger.is_clustered;
         let mut dispatcher = Self {
             now: now.max(ledger.time),
+            started_at: now.max(ledger.time),
+            ahead_of_wall: 0,
             outbox: Outbox::new(ledger.batch),
             journal: Journal::new(ledger),
             intake: Intake::default(),
@@ -86,7 +107,10 @@ impl Dispatcher {
             sessions: IdMap::default(),
             consumers: IdMap::default(),
             runnable: VecDeque::new(),
+            effort: 0,
             timers: BTreeSet::new(),
+            lease_timers: BTreeSet::new(),
+            scheduled: Default::default(),
             topology_batch: 0,
             transaction_batch: 0,
             reader_batch: 0,
@@ -123,11 +147,21 @@ impl Dispatcher {
             let (_, id) = self.timers.pop_first().expect("just seen");
             self.on_timer(id);
         }
+        while self.lease_timers.first().is_some_and(|(due, _)| *due <= self.now) {
+            let (_, origin) = self.lease_timers.pop_first().expect("just seen");
+            self.take_back_overdue(origin);
+        }
+    }
+
+    /// Its own time never steps, and the wall clock may.
+    pub fn set_wall_clock(&mut self, wall: Millis) {
+        self.ahead_of_wall = self.now as i64 - wall as i64;
     }
 
     /// When [`Self::advance_time`] next has something to do.
     pub fn next_timer(&self) -> Option<Millis> {
-        self.timers.first().map(|(due, _)| *due)
+        let firsts = [self.timers.first().map(|it| it.0), self.lease_timers.first().map(|it| it.0)];
+        firsts.into_iter().flatten().min()
     }
 
     /// Gives each queue that has work one bounded turn.
@@ -140,10 +174,12 @@ impl Dispatcher {
                 self.journal.seal_if_full(self.now);
             }
         }
+        self.let_waiters_in();
+        self.review_timers();
     }
 
     pub fn is_runnable(&self) -> bool {
-        !self.runnable.is_empty()
+        !self.runnable.is_empty() || !self.intake.open_gates.is_empty()
     }
 
     /// Whether there are records that are in no batch yet.

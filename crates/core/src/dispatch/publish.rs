@@ -1,16 +1,14 @@
-//! From a publish to records: routing, length limits and transactions.
+//! A client's publishes and transactions: what may go on, and what the client is told.
 
 use warren_wire::{Refusal, ReplyCode};
 
 use super::Dispatcher;
-use super::journal::Stored;
 use super::session::Origin;
-use crate::arguments::{Overflow, Resource};
-use crate::ledger::{Reason, Record};
+use super::store::{Arrival, Fate};
+use super::throttle::{Gate, Need};
+use crate::arguments::Resource;
 use crate::routing::Route;
-use crate::{
-    Event, Extent, IdMap, LaneId, Millis, Publish, QueueId, Rank, Run, SessionId, Transaction,
-};
+use crate::{Event, IdMap, Publish, QueueId, Run, SessionId, Transaction};
 
 impl Dispatcher {
     pub(super) fn check_publish(&self, session: SessionId, exchange: &[u8]) -> Result<(), Refusal> {
@@ -29,144 +27,103 @@ impl Dispatcher {
         }
     }
 
-    /// Where the first message of a run goes.
-    pub(super) fn route(&self, session: SessionId, run: &Run) -> Route {
-        self.routers[&self.sessions[&session].vhost]
-            .route(&run.first())
-            .expect("the exchange was checked")
+    /// Takes the first messages off the run, as far as they share a route.
+    pub(super) fn route_published(
+        &self,
+        session: SessionId,
+        run: &mut Run,
+    ) -> Result<(Run, Route), Refusal> {
+        let (piece, route) = self.route_first(&self.sessions[&session].vhost, run, None);
+        route.delay.clone().transpose().map_err(|refusal| *refusal)?;
+        Ok((piece, route))
     }
 
-    pub(super) fn publish(&mut self, origin: Origin, publish: &Publish) -> Result<(), Refusal> {
-        let run = &publish.run;
-        self.check_publish(origin.session, run.first().exchange)?;
-        let route = self.route(origin.session, run);
-        let all_fit = || {
-            route.queues.iter().all(|id| self.accepts(*id, run.count.into(), run.body_bytes.into()))
-        };
-        if run.count == 1 || (!route.by_properties && all_fit()) {
-            self.place(origin, publish, run, route);
-        } else {
-            for single in run.singles() {
-                self.place(origin, publish, &single, self.route(origin.session, &single));
+    fn arrival_of(&self, publish: &Publish) -> Arrival {
+        let Publish { priority, ttl, due, .. } = *publish;
+        // The millisecond that is under way does not count, or a message could be early.
+        let after_delay = self.now + due.delay + u64::from(due.delay > 0);
+        let at_time =
+            if due.time == 0 { 0 } else { due.time.saturating_add_signed(self.ahead_of_wall + 1) };
+        Arrival { priority, ttl, time: after_delay.max(at_time) }
+    }
+
+    /// Takes off the publish what it has dealt with. What is left has to wait at the gate.
+    pub(super) fn publish(
+        &mut self,
+        origin: Origin,
+        publish: &mut Publish,
+    ) -> Result<Option<Gate>, Refusal> {
+        self.check_publish(origin.session, publish.run.first().exchange)?;
+        let arrival = self.arrival_of(publish);
+        while publish.run.count > 0 {
+            let (mut piece, route) =
+                self.route_published(origin.session, &mut publish.run.clone())?;
+            match self.allowance_on(&route, &piece, arrival) {
+                Ok(count) => piece = piece.part(0, count),
+                Err(gate) => return Ok(Some(gate)),
             }
+            publish.run.split_to(piece.count);
+            self.place(origin, publish, &piece, route, arrival);
         }
-        Ok(())
+        Ok(None)
     }
 
-    /// Stores messages of a publish that share one fate, and tells the publisher of it.
-    fn place(&mut self, origin: Origin, publish: &Publish, run: &Run, route: Route) {
-        let Origin { session, channel } = origin;
-        let mut targets = route.queues;
-        let routed = targets.len();
-        if routed == 0 && publish.mandatory {
-            self.answer_once_logged(session, Event::Return { channel, run: run.clone() });
-        }
-        targets.retain(|id| self.admit(*id, run));
-        self.enqueue(&targets, run, publish.priority, publish.ttl);
-        if publish.confirm {
-            self.journal.promise_if(targets.iter().any(|id| self.queues[id].settings.durable));
-            let stored = targets.len() == routed;
-            self.answer_once_logged(session, Event::Confirm { channel, count: run.count, stored });
-        }
-    }
-
-    /// Whether the queue has room, or makes its own by dropping from the head.
-    pub(super) fn accepts(&self, id: QueueId, count: u64, body_bytes: u64) -> bool {
-        let queue = &self.queues[&id];
-        queue.settings.overflow == Overflow::DropHead
-            || (queue.ready + count <= queue.settings.max_length
-                && self.ready_bytes(id) + body_bytes <= queue.settings.max_bytes)
-    }
-
-    fn admit(&mut self, id: QueueId, run: &Run) -> bool {
-        let fits = |this: &Self| this.accepts(id, run.count.into(), run.body_bytes.into());
-        if fits(self) {
-            return true;
-        }
-        // Its consumers may not have had their turn since the last publish.
-        self.pump(id);
-        if fits(self) {
-            return true;
-        }
-        let settings = &self.queues[&id].settings;
-        if settings.overflow == Overflow::RejectPublishDlx && settings.dead_letter.is_some() {
-            run.messages().for_each(|message| self.dead_letter(id, &message, Reason::MaxLength, 0));
-        }
-        false
-    }
-
-    /// Stores the run once, and makes it ready in each of the queues.
-    pub(super) fn enqueue(
+    fn place(
         &mut self,
-        targets: &[QueueId],
+        origin: Origin,
+        publish: &Publish,
         run: &Run,
-        priority: Option<u8>,
-        ttl: Option<Millis>,
+        route: Route,
+        arrival: Arrival,
     ) {
-        if targets.is_empty() {
-            return;
-        }
-        let stored = self.journal.store(&run.data);
-        for &id in targets {
-            let rank = Rank::Priority(self.queues[&id].settings.priority(priority));
-            let extent = self.append(LaneId { queue: id, rank }, run, stored, ttl);
-            let queue = self.queue_mut(id);
-            queue.ready += u64::from(run.count);
-            queue.cursor(rank).ready.insert(extent.seqs());
-            self.wake(id);
-        }
+        let Origin { session, channel } = origin;
+        self.store(run, route, None, arrival, &mut |this, run, fate: Fate| {
+            if !fate.is_routed && publish.mandatory {
+                this.answer_once_logged(session, Event::Return { channel, run: run.clone() });
+            } else if !fate.is_routed {
+                this.count_unroutable(run.count);
+            }
+            if publish.confirm {
+                this.journal.promise_if(fate.is_durable);
+                let stored = !fate.is_refused;
+                this.answer_once_logged(
+                    session,
+                    Event::Confirm { channel, count: run.count, stored },
+                );
+            }
+        });
     }
 
-    pub(super) fn append(
-        &mut self,
-        lane: LaneId,
-        run: &Run,
-        stored: Stored,
-        ttl: Option<Millis>,
-    ) -> Extent {
-        let extent = Extent {
-            first: self.ledger().lane(lane).map_or(0, |lane| lane.next),
-            count: run.count,
-            body_bytes: run.body_bytes,
-            at: stored.at,
-            len: run.data.len() as u32,
-            checksum: stored.checksum,
-            time: self.now,
-            ttl,
-        };
-        self.journal.log(Record::Append { lane, extent });
-        extent
-    }
-
-    /// All of it goes in one batch, or none of it happens.
+    /// All of it goes in one batch, or none of it happens, or all of it waits at the gate.
     pub(super) fn commit_transaction(
         &mut self,
         origin: Origin,
-        transaction: Transaction,
-    ) -> Result<(), Refusal> {
+        transaction: &Transaction,
+    ) -> Result<Option<Gate>, Refusal> {
         let mut placements = Vec::new();
+        let mut totals = IdMap::<QueueId, (u32, Need)>::default();
         for publish in &transaction.publishes {
             self.check_publish(origin.session, publish.run.first().exchange)?;
-            let route = self.route(origin.session, &publish.run);
-            if route.by_properties {
-                let singles = publish.run.singles();
-                placements.extend(
-                    singles.map(|single| (publish, self.route(origin.session, &single), single)),
-                );
-            } else {
-                placements.push((publish, route, publish.run.clone()));
+            let (mut rest, arrival) = (publish.run.clone(), self.arrival_of(publish));
+            while rest.count > 0 {
+                let (run, route) = self.route_published(origin.session, &mut rest)?;
+                for id in route.queues.iter().chain(&route.key_queues) {
+                    let ((count, total), need) =
+                        (totals.entry(*id).or_default(), self.need_of(&run, arrival));
+                    *count += run.count;
+                    total.messages += need.messages;
+                    total.body_bytes += need.body_bytes;
+                }
+                placements.push((publish, run, route, arrival));
             }
         }
-        let mut totals = IdMap::<QueueId, (u64, u64)>::default();
-        for (_, route, run) in &placements {
-            for id in &route.queues {
-                let (count, body_bytes) = totals.entry(*id).or_default();
-                *count += u64::from(run.count);
-                *body_bytes += u64::from(run.body_bytes);
-            }
+        if let Some(gate) =
+            totals.iter().find_map(|(id, (_, need))| self.check_gate(*id, *need).err())
+        {
+            return Ok(Some(gate));
         }
         if let Some((full, _)) =
-            totals.iter().find(|(id, (count, bytes))| !self.accepts(**id, *count, *bytes))
+            totals.iter().find(|(id, (count, need))| !self.accepts(**id, *count, *need))
         {
             let queue = &self.ledger().queues[full];
             let queue = Resource::queue(&queue.vhost, &queue.name);
@@ -178,14 +135,14 @@ impl Dispatcher {
         let mut touched = totals.into_keys().chain(settled);
         let is_durable =
             touched.any(|id| self.queues.get(&id).is_some_and(|queue| queue.settings.durable));
-        for (publish, route, run) in placements {
-            self.place(origin, publish, &run, route);
+        for (publish, run, route, arrival) in placements {
+            self.place(origin, publish, &run, route, arrival);
         }
-        for settle in transaction.settles {
-            self.settle(origin.session, settle);
+        for settle in &transaction.settles {
+            self.settle(origin.session, settle.clone());
         }
         self.journal.promise_if(is_durable);
         self.transaction_batch = self.journal.latest();
-        Ok(())
+        Ok(None)
     }
 }

@@ -1,38 +1,11 @@
 //! One turn of a queue: all that happens to its messages without a client's command.
 
-use std::ops::Range;
-
 use super::Dispatcher;
-use crate::arguments::Overflow;
-use crate::ledger::{Reason, Record};
-use crate::{BatchNo, Extent, LaneId, Millis, QueueId, Rank, Run, Seq};
+use crate::ledger::Record;
+use crate::{LaneId, QueueId, SeqSet};
 
-/// How many steps a queue may take before the others get a turn.
-const STEPS_IN_A_TURN: u32 = 1024;
-
-/// Consecutive messages of one extent, with their bytes at hand.
-pub(super) struct Block {
-    pub lane: LaneId,
-    pub seqs: Range<Seq>,
-    /// The batch to wait for before they may be delivered.
-    pub after: BatchNo,
-    extent: Extent,
-    whole: Run,
-}
-
-impl Block {
-    pub fn len(&self) -> u32 {
-        (self.seqs.end - self.seqs.start) as u32
-    }
-
-    pub fn keep_at_most(&mut self, count: u64) {
-        self.seqs.end = self.seqs.end.min(self.seqs.start.saturating_add(count));
-    }
-
-    pub fn run(&self) -> Run {
-        self.whole.clone().part((self.seqs.start - self.extent.first) as u32, self.len())
-    }
-}
+/// How much a queue may do before the others get a turn. A step counts one, and more if it is heavy.
+const EFFORT_IN_A_TURN: u32 = 1024;
 
 impl Dispatcher {
     pub(super) fn wake(&mut self, id: QueueId) {
@@ -44,15 +17,23 @@ impl Dispatcher {
 
     /// Brings the queue up to date, as far as one turn and the messages in memory allow.
     pub(super) fn pump(&mut self, id: QueueId) {
-        if self.stopping || self.queues.get(&id).is_none_or(|queue| queue.absent_readers > 0) {
-            return;
+        let Some(queue) = self.queues.get(&id).filter(|_| !self.stopping) else { return };
+        if queue.absent_readers > 0 {
+            // Publishers need not wait for the absent, but do wait for the keys.
+            if self.read_keys(id) {
+                self.wake(id);
+            }
+            return self.finish_turn(id);
         }
+        self.effort = 0;
         // In this order, a message that a consumer waits for neither overflows nor meets a TTL of 0.
-        for _ in 0..STEPS_IN_A_TURN {
-            let progressed = self.bury_next(id)
+        while self.effort < EFFORT_IN_A_TURN {
+            self.effort += 1;
+            let progressed = self.do_chore(id)
                 || self.serve_next(id)
                 || self.expire_next(id)
-                || self.shed_next(id);
+                || self.shed_next(id)
+                || self.redrive_next(id);
             if progressed {
                 continue;
             }
@@ -60,117 +41,41 @@ impl Dispatcher {
             return if queue.is_deleted && !queue.has_condemned {
                 self.drop_queue(id)
             } else {
-                self.set_timer(id)
+                self.finish_turn(id)
             };
         }
+        self.open_gate_if_room(id);
         self.wake(id);
     }
 
-    /// The message `seq` and those after it in its extent, or `None` until they have been read.
-    pub(super) fn fetch(&mut self, lane: LaneId, seq: Seq) -> Option<Block> {
-        let recent = self.ledger().lane(lane)?.index.recent_at(seq).copied();
-        let hot = recent.and_then(|extent| Some((extent, self.journal.read(&extent)?)));
-        let after = hot.as_ref().map_or(0, |(extent, _)| self.journal.batch_of(extent.at));
-        let (extent, data) = hot.or_else(|| self.cold.get(lane, seq))?;
-        let whole = Run { data, count: extent.count, body_bytes: extent.body_bytes };
-        Some(Block { lane, seqs: seq..extent.seqs().end, after, extent, whole })
-    }
-
-    /// The first ready messages of a lane that has some.
-    pub(super) fn fetch_head(&mut self, lane: LaneId) -> Option<Block> {
-        let first = self.queue_mut(lane.queue).cursor(lane.rank).ready.first()?;
-        let mut block = self.fetch(lane, first)?;
-        block.seqs =
-            self.queue_mut(lane.queue).cursor(lane.rank).ready.first_run_before(block.seqs.end)?;
-        Some(block)
-    }
-
-    pub(super) fn take_ready(&mut self, lane: LaneId, seqs: Range<Seq>) {
-        let queue = self.queue_mut(lane.queue);
-        queue.ready -= queue.cursor(lane.rank).ready.remove(seqs);
-    }
-
-    /// The last millisecond in which the block's messages may be delivered.
-    pub(super) fn deadline(&self, block: &Block) -> Option<Millis> {
-        let queue_ttl = self.queues[&block.lane.queue].settings.message_ttl;
-        let ttl = [block.extent.ttl, queue_ttl].into_iter().flatten().min()?;
-        Some(block.extent.time.saturating_add(ttl))
-    }
-
-    /// Takes the block out of the ready messages, to be dead-lettered or else dropped.
-    pub(super) fn kill(&mut self, block: &Block, reason: Reason) {
-        self.take_ready(block.lane, block.seqs.clone());
-        self.discard(block.lane, block.seqs.clone(), block.run().body_bytes.into(), reason);
-    }
-
-    fn expire_next(&mut self, id: QueueId) -> bool {
-        for at in 0..self.queues[&id].cursors.len() {
-            let queue = &self.queues[&id];
-            let cursor = &queue.cursors[at];
-            let lane = LaneId { queue: id, rank: Rank::Priority(cursor.priority) };
-            let Some(head) = cursor.ready.first() else { continue };
-            let may_expire = queue.settings.message_ttl.is_some()
-                || self.ledger().lane(lane).is_some_and(|lane| head < lane.expiring_below);
-            let is_known_alive = cursor.head_expiry.is_some_and(|(seq, deadline)| {
-                seq == head && deadline.is_none_or(|deadline| self.now <= deadline)
-            });
-            if !may_expire || is_known_alive {
-                continue;
-            }
-            let Some(block) = self.fetch_head(lane) else { continue };
-            let deadline = self.deadline(&block);
-            // With a TTL of 0, its one chance was a consumer that is waiting now.
-            if deadline.is_some_and(|deadline| deadline < self.now || deadline == block.extent.time)
-            {
-                self.kill(&block, Reason::Expired);
-                return true;
-            }
-            self.queue_mut(id).cursors[at].head_expiry = Some((head, deadline));
-        }
-        false
-    }
-
-    /// The bodies that count toward the queue's limit.
-    pub(super) fn ready_bytes(&self, id: QueueId) -> u64 {
-        self.ledger().queues[&id].body_bytes.saturating_sub(self.queues[&id].leased_bytes)
-    }
-
-    /// Drops from the head of a queue that is over its limit.
-    fn shed_next(&mut self, id: QueueId) -> bool {
+    /// Most queues have none of these, and find that out with one look.
+    fn do_chore(&mut self, id: QueueId) -> bool {
         let queue = &self.queues[&id];
-        let settings = &queue.settings;
-        if settings.overflow != Overflow::DropHead {
-            return false;
-        }
-        let excess = queue.ready.saturating_sub(settings.max_length);
-        // The condemned still count among the bytes, so those can be judged only once they have gone.
-        let is_heavy = settings.max_bytes != u64::MAX
-            && !queue.has_condemned
-            && self.ready_bytes(id) > settings.max_bytes;
-        let Some(rank) = queue.head_rank().filter(|_| excess > 0 || is_heavy) else { return false };
-        let Some(mut block) = self.fetch_head(LaneId { queue: id, rank }) else { return false };
-        block.keep_at_most(excess.max(1));
-        self.kill(&block, Reason::MaxLength);
-        true
+        let (buries, browses, has_keys) =
+            (queue.has_condemned, !queue.browsers.is_empty(), queue.keys.is_some());
+        let (has_timers, has_groups) = (queue.has_timers, queue.groups.is_some());
+        (buries && self.bury_next(id))
+            || (browses && self.browse_next(id))
+            || (has_keys && (self.read_keys(id) || self.forget_old_keys(id)))
+            || (has_groups && self.sort_into_groups(id))
+            || (has_timers && self.fire_next(id))
     }
 
-    fn set_timer(&mut self, id: QueueId) {
-        let (now, queue) = (self.now, self.queue_mut(id));
+    fn finish_turn(&mut self, id: QueueId) {
+        self.open_gate_if_room(id);
+        let (now, queue) = (self.now, self.queues.get_mut(&id).expect("the queue exists"));
+        let agenda = queue.has_timers.then(|| self.journal.ledger.queues[&id].agenda.as_ref());
+        let next_timer = agenda.flatten().and_then(|agenda| agenda.next_due());
         let in_lanes = queue.cursors.iter().flat_map(|cursor| {
-            let expiry = cursor.head_expiry.filter(|(seq, _)| cursor.ready.first() == Some(*seq));
-            // One that is already past waits for a read, which wakes the queue.
-            let deadline =
-                expiry.and_then(|(_, deadline)| deadline).filter(|&deadline| deadline >= now);
+            let deadline = cursor.head_expiry.and_then(|(_, deadline)| deadline);
             [deadline.map(|deadline| deadline.saturating_add(1)), cursor.mark.stale_at()]
         });
-        let next_retry = queue.waiting.first_key_value().map(|((due, ..), _)| *due);
-        let pause_end = Some(queue.paused_until).filter(|&end| end > now);
-        let Some(due) = in_lanes.chain([queue.unused_at(), next_retry, pause_end]).flatten().min()
-        else {
-            return;
-        };
+        // One that is already past waits for something else, such as a read, which wakes the queue.
+        let later = in_lanes.chain([next_timer, queue.retry_at]).flatten().filter(|due| *due > now);
+        let due = later.chain(queue.unused_at()).min();
+        queue.retry_at = None;
         // One that is set too early merely gives the queue a needless turn.
-        if queue.timer.is_none_or(|set| due < set) {
+        if let Some(due) = due.filter(|due| queue.timer.is_none_or(|set| *due < set)) {
             if let Some(set) = queue.timer.replace(due) {
                 self.timers.remove(&(set, id));
             }
@@ -179,7 +84,6 @@ impl Dispatcher {
     }
 
     pub(super) fn on_timer(&mut self, id: QueueId) {
-        self.end_waits(id, self.now);
         let (now, queue) = (self.now, self.queue_mut(id));
         queue.timer = None;
         if queue.unused_at().is_some_and(|due| due <= now) {
@@ -196,19 +100,18 @@ impl Dispatcher {
     /// Logs exactly how far each lane has been delivered, so that a crash flags nothing more.
     pub(super) fn release_marks(&mut self, id: QueueId) {
         for cursor in &mut self.queues.get_mut(&id).expect("the queue exists").cursors {
-            if cursor.mark.release(cursor.seen) {
-                let lane = LaneId { queue: id, rank: Rank::Priority(cursor.priority) };
-                self.journal.log(Record::Mark { lane, below: cursor.seen });
+            let lane = LaneId { queue: id, rank: cursor.rank };
+            let mut unseen = SeqSet::default();
+            // Groups and delays leave gaps, which can be vouched for once nothing more will leave.
+            if let Some(stored) = self.journal.ledger.lane(lane).filter(|_| self.stopping) {
+                unseen = cursor.ready.clone();
+                stored.held.runs_within(0..cursor.seen).for_each(|held| unseen.insert(held));
+                unseen.remove(cursor.seen..u64::MAX);
+                unseen.subtract(&cursor.maybe_seen);
+            }
+            if cursor.mark.release(cursor.seen) || !unseen.is_empty() {
+                self.journal.log(Record::Mark { lane, below: cursor.seen, unseen });
             }
         }
-    }
-
-    pub(super) fn queue_mut(&mut self, id: QueueId) -> &mut super::QueueState {
-        self.queues.get_mut(&id).expect("the queue exists")
-    }
-
-    /// For the queue of a lease, which may have been deleted since the delivery.
-    pub(super) fn live_queue_mut(&mut self, id: QueueId) -> Option<&mut super::QueueState> {
-        self.queues.get_mut(&id).filter(|queue| !queue.is_deleted)
     }
 }

@@ -2,15 +2,17 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use rangemap::RangeMap;
 use warren_wire::{Refusal, ReplyCode};
 
 use super::Dispatcher;
 use super::consume::ConsumerKey;
+use super::leases::{Attempt, Leases};
 use super::outbox::Gates;
+use super::throttle::Gate;
+use crate::arguments::Failure;
 use crate::{
-    BatchNo, Call, ChannelId, Command, ConsumerId, Event, IdMap, LaneId, Millis, Name, Outcome,
-    QueueId, Reply, Seq, SeqSet, SessionId,
+    Alarm, BatchNo, Call, ChannelId, Command, ConsumerId, Event, IdMap, Millis, Name, Publish,
+    QueueId, Reply, SessionId,
 };
 
 /// How much [`crate::Delivery::cost`] may be on its way to one client. This is all that a
@@ -28,7 +30,7 @@ pub(super) struct Session {
     pub exclusive_queues: BTreeSet<QueueId>,
     /// Commands that wait for room, and those behind them.
     pub held: VecDeque<Command>,
-    pub blocked: bool,
+    pub blocked: Option<Alarm>,
     /// The serial of the last receipt that its gateway is known to have heard.
     pub heard: u64,
 }
@@ -43,7 +45,7 @@ impl Default for Session {
             stalled: BTreeSet::new(),
             exclusive_queues: BTreeSet::new(),
             held: VecDeque::new(),
-            blocked: false,
+            blocked: None,
             heard: 0,
         }
     }
@@ -52,7 +54,9 @@ impl Default for Session {
 #[derive(Default)]
 pub(super) struct Channel {
     pub consumers: BTreeSet<ConsumerId>,
-    pub leases: IdMap<LaneId, Leases>,
+    pub leases: IdMap<Attempt, Leases>,
+    /// When to look for leases that have run out.
+    pub timer: Option<Millis>,
     /// The prefetch of the next consumer, and of all of them together.
     pub consumer_limit: Option<u32>,
     pub shared_limit: Option<u32>,
@@ -60,45 +64,27 @@ pub(super) struct Channel {
     pub unsettled: u32,
 }
 
-#[derive(Default)]
-pub(super) struct Leases {
-    pub seqs: SeqSet,
-    pub body_bytes: u64,
-    /// For the few that have failed often: the earliest time for their next delivery.
-    pub next_due: RangeMap<Seq, Millis>,
-}
-
 /// A channel, by its session and its number there.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Origin {
     pub session: SessionId,
     pub channel: ChannelId,
 }
 
 impl Dispatcher {
-    pub(super) fn execute(&mut self, session: SessionId, command: Command) {
+    /// Returns what is left of it, if that has to wait at a queue's gate.
+    pub(super) fn execute(
+        &mut self,
+        session: SessionId,
+        command: Command,
+    ) -> Option<(Command, Gate)> {
         match command {
-            Command::Publish(publish) => {
-                self.answers.receipt.publishes += 1;
-                let origin = Origin { session, channel: publish.channel };
-                if self.is_open(origin)
-                    && let Err(refusal) = self.publish(origin, &publish)
-                {
-                    self.close_channel(origin);
-                    let refused = Event::PublishRefused { channel: origin.channel, refusal };
-                    self.answer_in_order(session, 0, refused);
-                }
-            }
+            Command::Publish(publish) => return self.execute_publish(session, publish),
             Command::Settle(settle) => {
                 self.answers.receipt.settles += 1;
-                let may_come_again = settle.outcome == Outcome::Requeue;
                 self.settle(session, settle);
-                // A gateway must see one lease end before the next of the same message starts.
-                if may_come_again {
-                    self.log_answers(session);
-                }
             }
-            Command::Call(channel, call) => self.call(Origin { session, channel }, *call),
+            Command::Call(channel, call) => return self.call(Origin { session, channel }, *call),
             Command::Drained(cost) => {
                 if let Some(state) = self.sessions.get_mut(&session) {
                     state.window += cost as i64;
@@ -107,13 +93,38 @@ impl Dispatcher {
             }
             Command::Disconnect => self.disconnect(session),
         }
+        None
     }
 
-    fn call(&mut self, origin: Origin, call: Call) {
+    fn execute_publish(
+        &mut self,
+        session: SessionId,
+        mut publish: Publish,
+    ) -> Option<(Command, Gate)> {
+        let (origin, count) = (Origin { session, channel: publish.channel }, publish.run.count);
+        let result =
+            if self.is_open(origin) { self.publish(origin, &mut publish) } else { Ok(None) };
+        let gate = result.unwrap_or_else(|refusal| {
+            self.close_channel(origin);
+            self.answer_in_order(
+                session,
+                0,
+                Event::PublishRefused { channel: origin.channel, refusal },
+            );
+            None
+        });
+        self.answers.receipt.publishes += count - gate.map_or(0, |_| publish.run.count);
+        gate.map(|gate| (Command::Publish(publish), gate))
+    }
+
+    fn call(&mut self, origin: Origin, call: Call) -> Option<(Command, Gate)> {
         // Once a client has been told that these are done, a crash does not undo its acks.
         let waits_for_log = matches!(call, Call::Close | Call::CloseChannel | Call::Commit(_));
         let result = match call {
-            Call::Connect { vhost } => return self.connect(origin.session, vhost),
+            Call::Connect { vhost } => {
+                self.connect(origin.session, vhost);
+                return None;
+            }
             Call::Close => {
                 self.release_session(origin.session);
                 Ok(Reply::Done)
@@ -124,15 +135,25 @@ impl Dispatcher {
             }
             _ if !self.is_open(origin) => Ok(Reply::Ignored),
             Call::Get { queue, no_ack } => match self.get(origin, &queue, no_ack) {
-                Ok(()) => return,
+                Ok(()) => return None,
                 Err(refusal) => Err(refusal),
             },
             Call::DeleteQueue { name, if_unused, if_empty } => {
                 match self.delete_queue(origin.session, &name, if_unused, if_empty) {
-                    Ok(()) => return,
+                    Ok(()) => return None,
                     Err(refusal) => Err(refusal),
                 }
             }
+            Call::Triage { queue, triage } => self.triage(origin, &queue, triage).transpose()?,
+            Call::Commit(transaction) => match self.commit_transaction(origin, &transaction) {
+                Ok(Some(gate)) => {
+                    return Some((
+                        Command::Call(origin.channel, Call::Commit(transaction).into()),
+                        gate,
+                    ));
+                }
+                other => other.map(|_| Reply::Done),
+            },
             call => self.call_on_channel(origin, call),
         };
         if result.is_err() {
@@ -140,6 +161,7 @@ impl Dispatcher {
         }
         let after = if waits_for_log { self.journal.latest() } else { 0 };
         self.reply(origin.session, after, result);
+        None
     }
 
     fn call_on_channel(&mut self, origin: Origin, call: Call) -> Result<Reply, Refusal> {
@@ -166,13 +188,14 @@ impl Dispatcher {
             }
             Call::Consume(consume) => self.consume(origin, consume)?,
             Call::Cancel { consumer } => self.remove_consumer(ConsumerKey { session, consumer }),
-            Call::Commit(transaction) => self.commit_transaction(origin, transaction)?,
             Call::CloseChannel => self.close_channel(origin),
             Call::Ping => {}
             Call::Connect { .. }
             | Call::Close
             | Call::OpenChannel
             | Call::Get { .. }
+            | Call::Commit(_)
+            | Call::Triage { .. }
             | Call::DeleteQueue { .. } => {
                 unreachable!("see `call`")
             }
@@ -221,11 +244,21 @@ impl Dispatcher {
     fn close_channel(&mut self, origin: Origin) {
         let Some(session) = self.sessions.get_mut(&origin.session) else { return };
         let Some(channel) = session.channels.remove(&origin.channel) else { return };
+        self.release_channel(origin, channel, (!self.stopping).then_some(Failure::Failed));
+    }
+
+    pub(super) fn release_channel(
+        &mut self,
+        origin: Origin,
+        channel: Channel,
+        failure: Option<Failure>,
+    ) {
+        channel.timer.map(|due| self.lease_timers.remove(&(due, origin)));
         for consumer in channel.consumers {
             self.remove_consumer(ConsumerKey { session: origin.session, consumer });
         }
-        for (lane, leases) in channel.leases {
-            self.take_back(lane, &leases);
+        for ((lane, _), leases) in channel.leases {
+            self.take_back(lane, leases, failure);
         }
     }
 

@@ -7,7 +7,7 @@ use super::queue::QueueState;
 use crate::arguments::{Resource, Settings, check_same_exchange};
 use crate::ledger::Record;
 use crate::routing::{Exchange, Router};
-use crate::{Binding, Destination, ExchangeKind, ExchangeSpec, Name, SessionId, User};
+use crate::{Binding, Destination, ExchangeKind, ExchangeSpec, Name, QueueSpec, SessionId, User};
 
 const STANDARD_EXCHANGES: [(&str, ExchangeKind); 6] = [
     ("amq.direct", ExchangeKind::Direct),
@@ -82,8 +82,13 @@ impl Dispatcher {
     /// Logs a change to what exists. Whoever asks about it next waits until it is committed.
     pub(super) fn log_topology(&mut self, record: Record, durable: bool) {
         self.journal.log(record);
+        self.mark_topology(durable);
+    }
+
+    /// The same, for whatever has just been logged.
+    pub(super) fn mark_topology(&mut self, durable: bool) {
         self.journal.promise_if(durable);
-        self.topology_batch = self.journal.open();
+        self.topology_batch = self.journal.latest();
     }
 
     pub(super) fn router_mut(&mut self, vhost: &str) -> &mut Router {
@@ -142,6 +147,19 @@ impl Dispatcher {
         spec: ExchangeSpec,
     ) -> Result<(), Refusal> {
         let exchange = Exchange::new(&spec, Resource::exchange(vhost, &name))?;
+        let keeps_keys = |(key, _): &(&[u8], _)| {
+            key.starts_with(b"x-cache-") || *key == b"x-deduplication-header"
+        };
+        let for_keys = spec.arguments.as_table().iter().filter(keeps_keys).collect();
+        for (queue, arguments) in
+            [(&exchange.delay_queue, TableBuf::default()), (&exchange.key_queue, for_keys)]
+        {
+            let spec = QueueSpec { durable: spec.durable, arguments, ..QueueSpec::default() };
+            queue
+                .clone()
+                .map(|queue| self.add_queue(vhost.clone(), queue, spec, None))
+                .transpose()?;
+        }
         self.router_mut(vhost).exchanges.insert(name.clone(), exchange);
         let durable = spec.durable;
         self.log_topology(Record::DeclareExchange { vhost: vhost.clone(), name, spec }, durable);
@@ -188,7 +206,15 @@ impl Dispatcher {
             let outgoing = self.routers[vhost].exchanges[&name].bindings.iter().cloned().collect();
             self.remove_bindings(vhost, outgoing);
             doomed.extend(self.remove_bindings_to(vhost, &Destination::Exchange(name.clone())));
-            self.router_mut(vhost).exchanges.remove(&name);
+            let exchange = self.router_mut(vhost).exchanges.remove(&name).expect("just seen");
+            for queue in [exchange.delay_queue, exchange.key_queue].into_iter().flatten() {
+                self.routers[vhost]
+                    .queues
+                    .get(&queue)
+                    .copied()
+                    .into_iter()
+                    .for_each(|id| self.remove_queue(id));
+            }
             self.log_topology(Record::DeleteExchange { vhost: vhost.clone(), name }, durable);
         }
     }
@@ -238,7 +264,9 @@ impl Dispatcher {
         }
         self.inspect_exchange(vhost, &binding.source)?;
         match &binding.destination {
-            Destination::Queue(name) => self.find_queue(session, name).map(drop),
+            Destination::Queue(name) => {
+                self.find_queue(session, name).and_then(|_| self.check_not_owned(session, name))
+            }
             Destination::Exchange(name) => self.inspect_exchange(vhost, name),
         }
     }

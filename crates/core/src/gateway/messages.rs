@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChannelId, Command, Consume, ConsumerId, LaneId, Name, SeqSet};
+use crate::{ChannelId, Command, Consume, ConsumerId, LaneId, Name, Report, Seq, SeqSet};
 
 /// Sessions are named by [`crate::SessionId::number`].
 #[derive(Debug, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub enum Notice {
     Attached,
 }
 
-/// The effects of a session's next so many publishes and settles are committed. They are counted
+/// The effects of a session's next so many published messages and settles are committed. They are counted
 /// apart because settles pass publishes that wait. A call needs no count, as it has a reply.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Receipt {
@@ -55,8 +55,11 @@ pub struct SessionState {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct ChannelState {
     pub consumers: BTreeMap<ConsumerId, ConsumerState>,
-    /// The messages that it holds, and the bytes of their bodies.
-    pub leases: BTreeMap<LaneId, (SeqSet, u64)>,
+    /// The deliveries that it has yet to settle, by lane and count of failures, and the bytes of their
+    /// bodies. Some of their leases may have run out.
+    pub leases: BTreeMap<(LaneId, u32), (SeqSet, u64)>,
+    /// What its workers have asked for some of those.
+    pub reports: BTreeMap<(LaneId, u32, Seq), Report>,
     pub consumer_prefetch: u16,
     pub shared_prefetch: u16,
     pub unsettled: u32,

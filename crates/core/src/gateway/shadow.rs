@@ -56,7 +56,14 @@ impl Shadow {
 
     pub fn retire(&mut self, receipt: Receipt) {
         self.heard = receipt.serial;
-        self.publishes.drain(..receipt.publishes as usize);
+        let mut messages = receipt.publishes;
+        while let Some((_, done)) = self.publishes.pop_front_if(|(_, it)| it.run.count <= messages)
+        {
+            messages -= done.run.count;
+        }
+        if messages > 0 {
+            self.publishes[0].1.run.split_to(messages);
+        }
         for (_, settle) in self.settles.drain(..receipt.settles as usize) {
             self.state.settle(&settle);
         }
@@ -88,7 +95,7 @@ impl Shadow {
             }
             Event::Return { .. } => self.had_return = true,
             Event::PublishRefused { channel, .. } => self.close_channel(*channel),
-            Event::Cancelled { channel, consumer } => {
+            Event::Cancelled { channel, consumer, .. } => {
                 self.state.channel(*channel).consumers.remove(consumer);
             }
             Event::Blocked(_) => self.state.is_blocked = true,
@@ -104,19 +111,21 @@ impl Shadow {
         delivery: &Delivery,
         no_ack: bool,
     ) -> Option<Settle> {
-        let Delivery { lane, first, run, .. } = delivery;
-        let (seqs, body_bytes) = (*first..first + u64::from(run.count), u64::from(run.body_bytes));
+        let &Delivery { lane, first, ref run, failures, .. } = delivery;
+        let (seqs, body_bytes) = (first..first + u64::from(run.count), u64::from(run.body_bytes));
         self.state.undrained += delivery.cost();
-        let (leased, leased_bytes) = self.state.channel(channel).leases.entry(*lane).or_default();
+        let (leased, leased_bytes) =
+            self.state.channel(channel).leases.entry((lane, failures)).or_default();
         leased.insert(seqs.clone());
         *leased_bytes += body_bytes;
         let ack = Settle {
             channel,
             consumer: None,
-            lane: *lane,
+            lane,
+            failures,
             seqs,
             body_bytes,
-            outcome: Outcome::Ack,
+            outcome: Outcome::AutoAck,
         };
         (no_ack && !self.is_disconnected).then_some(ack)
     }
@@ -163,7 +172,17 @@ impl SessionState {
 
     fn settle(&mut self, settle: &Settle) {
         let Some(channel) = self.channels.get_mut(&settle.channel) else { return };
-        let Entry::Occupied(mut entry) = channel.leases.entry(settle.lane) else {
+        let place = |seq| (settle.lane, settle.failures, seq);
+        if let Outcome::Report(report) = &settle.outcome {
+            let asked = channel.reports.entry(place(settle.seqs.start)).or_default();
+            (asked.lease, asked.retry_delay) =
+                (report.lease.or(asked.lease), report.retry_delay.or(asked.retry_delay));
+            return;
+        }
+        let reported = place(settle.seqs.start)..place(settle.seqs.end);
+        channel.reports.extract_if(reported, |_, _| true).for_each(drop);
+        let Entry::Occupied(mut entry) = channel.leases.entry((settle.lane, settle.failures))
+        else {
             unreachable!("the session settles only what it holds")
         };
         let (seqs, body_bytes) = entry.get_mut();

@@ -20,18 +20,20 @@ impl Ledger {
             vhosts,
             sessions,
             queues,
+            drops,
             churn: _,
         } = self;
         put(out, &(batch, address, time, next_queue, has_had_user, is_clustered))?;
-        put(out, &(users, vhosts, sessions))?;
+        put(out, &(users, vhosts, sessions, drops))?;
         let mut queues = Vec::from_iter(queues);
         queues.sort_unstable_by_key(|(id, _)| **id);
         for (id, queue) in queues {
             put(out, &(id, Queue { lanes: Vec::new(), ..queue.clone() }))?;
             for lane in &queue.lanes {
-                let bare =
-                    Lane { live: Default::default(), index: Default::default(), ..lane.clone() };
-                put(out, &(bare, Vec::from_iter(lane.live.runs())))?;
+                let mut bare = Lane { index: Default::default(), ..lane.clone() };
+                let sets = [&mut bare.live, &mut bare.held, &mut bare.redriving, &mut bare.unseen];
+                let sets = sets.map(|set| Vec::from_iter(std::mem::take(set).runs()));
+                put(out, &(bare, sets))?;
             }
         }
         Ok(())

@@ -18,7 +18,7 @@ pub struct Extent {
     pub at: Address,
     pub len: u32,
     pub checksum: u32,
-    /// When the messages entered the queue.
+    /// When the messages entered the queue or, if they were delayed, when they are due.
     pub time: Millis,
     pub ttl: Option<Millis>,
 }
@@ -56,6 +56,8 @@ pub struct Span {
     pub seqs: Range<Seq>,
     pub file: FileId,
     pub page: Page,
+    /// That of its first extent.
+    pub time: Millis,
     /// Totals over its extents, with the messages that have been removed since.
     pub messages: u32,
     pub len: u64,

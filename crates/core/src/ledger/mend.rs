@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Batch, Destination, Ledger, Queue, QueueSpec, Record, UnreadableBatch};
 use crate::arguments::Resource;
 use crate::routing::Exchange;
-use crate::{LaneId, QueueId, Seq};
+use crate::{LaneId, QueueId, Rank, Seq, SeqSet};
 
 impl Ledger {
     /// Applies a batch although some before it are lost. Messages for a queue whose declaration
@@ -41,7 +41,8 @@ impl Ledger {
             self.vhosts.entry(queue.vhost.clone()).or_default();
             for lane in &mut queue.lanes {
                 // So may have been the word that messages were delivered, or the messages themselves.
-                lane.mark = lane.next;
+                (lane.mark, lane.unseen, lane.redriving) =
+                    (lane.next, SeqSet::default(), SeqSet::default());
                 let sentences = std::mem::take(&mut lane.condemned).into_iter();
                 let alive = sentences.flat_map(|(seqs, sentence)| {
                     lane.live.runs_within(seqs).map(move |run| (run, sentence))
@@ -68,7 +69,16 @@ impl Ledger {
 
     /// Forgets messages whose bytes are gone. Follow it with [`Self::set_body_bytes`].
     pub fn write_off(&mut self, lane: LaneId, seqs: Range<Seq>) {
-        self.apply(Record::Remove { lane, seqs, body_bytes: 0 });
+        self.apply(Record::Remove { lane, seqs, body_bytes: 0, cause: None });
+    }
+
+    /// For a queue that has lost timers, or anything else. A delayed message is held again when it
+    /// is found to be early, and one that backs off is ready at once.
+    pub fn forget_timers(&mut self, id: QueueId) {
+        let Some(queue) = self.queues.get_mut(&id) else { return };
+        queue.agenda = None;
+        queue.remove(Rank::Timers, 0..Seq::MAX, 0);
+        queue.lanes.iter_mut().for_each(|lane| lane.held = SeqSet::default());
     }
 
     /// `body_bytes` is over all the queue's messages but the parked.
@@ -82,7 +92,7 @@ impl Ledger {
     pub fn drop_transient(&mut self) {
         (self.sessions, self.is_clustered) = Default::default();
         for queue in self.queues.values_mut().filter(|queue| !queue.spec.durable) {
-            (queue.lanes, queue.body_bytes) = (Vec::new(), 0);
+            (queue.lanes, queue.agenda, queue.body_bytes) = Default::default();
         }
     }
 }

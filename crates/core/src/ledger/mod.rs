@@ -1,8 +1,12 @@
 //! The replicated state. It changes only by applying records, and applying one neither routes nor
 //! parses anything of a client's, so every replica and every replay reaches the same state.
 
+mod agenda;
+mod apply;
 mod digest;
+mod drops;
 mod index;
+mod lane;
 mod mend;
 mod queue;
 mod record;
@@ -13,17 +17,18 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::agenda::{Action, Agenda, Pile, Timer};
+pub(crate) use self::drops::Cause;
+pub use self::drops::Drops;
 pub use self::index::{Extent, FileId, LaneIndex, Page, Span};
-use self::queue::Sentence;
-pub use self::queue::{Lane, Queue};
+pub use self::lane::Lane;
+pub(crate) use self::lane::Sentence;
+pub use self::queue::Queue;
 pub(crate) use self::record::{Answers, Reason, Record};
 pub use self::record::{Batch, UnreadableBatch};
 pub(crate) use self::topology::Vhost;
 pub use self::topology::{Binding, Destination, ExchangeKind, ExchangeSpec, QueueSpec, User};
 use crate::{Address, BatchNo, IdMap, LaneId, Millis, Name, QueueId, SessionId};
-
-/// A guess at the bytes that a stored message takes besides its body.
-const MESSAGE_OVERHEAD: u64 = 64;
 
 /// Cloning one is how a checkpoint starts, so its size follows the queues and not their backlog.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -40,6 +45,8 @@ pub struct Ledger {
     pub(crate) is_clustered: bool,
     /// In a cluster, every session, with the answers that it may not have heard. There is always one.
     pub(crate) sessions: BTreeMap<SessionId, VecDeque<Answers>>,
+    /// Over all queues, deleted ones too.
+    pub(crate) drops: Drops,
     #[serde(skip)]
     pub(crate) churn: Churn,
 }
@@ -81,6 +88,11 @@ impl Ledger {
 
     pub fn queues(&self) -> impl Iterator<Item = (QueueId, &Queue)> {
         self.queues.iter().map(|(id, queue)| (*id, queue))
+    }
+
+    /// In any state, over the queues that outlast a restart.
+    pub fn durable_messages(&self) -> u64 {
+        self.queues.values().filter(|queue| queue.spec.durable).map(Queue::messages).sum()
     }
 
     pub fn queue(&self, id: QueueId) -> Option<&Queue> {
@@ -142,91 +154,5 @@ impl Ledger {
         self.batch = batch.number;
         self.address = batch.address + batch.data_len;
         self.time = batch.time;
-    }
-
-    pub(crate) fn apply(&mut self, record: Record) {
-        match record {
-            Record::AddUser { name, user } => {
-                self.users.insert(name, user);
-                self.has_had_user = true;
-            }
-            Record::AddVhost { name } => drop(self.vhosts.entry(name).or_default()),
-            Record::DeclareExchange { vhost, name, spec } => {
-                self.in_vhost(&vhost, |vhost| vhost.exchanges.insert(name, spec));
-            }
-            Record::DeleteExchange { vhost, name } => {
-                self.in_vhost(&vhost, |vhost| vhost.exchanges.remove(&name));
-            }
-            Record::Bind { vhost, binding } => {
-                self.in_vhost(&vhost, |vhost| vhost.bindings.insert(binding))
-            }
-            Record::Unbind { vhost, binding } => {
-                self.in_vhost(&vhost, |vhost| vhost.bindings.remove(&binding))
-            }
-            Record::DeclareQueue { id, vhost, name, spec, owner } => {
-                self.next_queue = QueueId(id.0 + 1);
-                self.queues.insert(id, Queue { owner, ..Queue::new(vhost, name, spec) });
-            }
-            Record::DeleteQueue { id } => {
-                if let Some(queue) = self.queues.get_mut(&id) {
-                    self.churn.freed +=
-                        queue.lanes.iter().map(|lane| lane.index.stored_len()).sum::<u64>();
-                    if queue.has_condemned() {
-                        queue.delete()
-                    } else {
-                        drop(self.queues.remove(&id))
-                    }
-                }
-            }
-            Record::Append { lane, extent } => {
-                if let Some(queue) = self.queues.get_mut(&lane.queue) {
-                    queue.append(lane.rank, extent);
-                    self.churn.extents += 1;
-                }
-            }
-            Record::Remove { lane, seqs, body_bytes } => {
-                if let Some(queue) = self.queues.get_mut(&lane.queue) {
-                    self.churn.freed += body_bytes + MESSAGE_OVERHEAD * (seqs.end - seqs.start);
-                    self.churn.extents -= queue.remove(lane.rank, seqs, body_bytes) as i64;
-                }
-            }
-            Record::Purge { id, ready, body_bytes_left } => {
-                if let Some(queue) = self.queues.get_mut(&id) {
-                    let count: u64 = ready.iter().map(|(_, seqs)| seqs.len()).sum();
-                    self.churn.freed +=
-                        queue.body_bytes.saturating_sub(body_bytes_left) + MESSAGE_OVERHEAD * count;
-                    queue.purge(&ready, body_bytes_left);
-                }
-            }
-            Record::Fail { lane, seqs } => self.in_lane(lane, |lane| lane.count_failure(seqs)),
-            Record::Condemn { lane, seqs, reason } => self.in_lane(lane, |lane| {
-                lane.condemned.insert(seqs, Sentence { reason, is_counted: true })
-            }),
-            Record::Mark { lane, below } => self.in_lane(lane, |lane| lane.mark = below),
-            Record::SetClustered(is_clustered) => self.is_clustered = is_clustered,
-            Record::Answer { session, heard, answers } => {
-                let unheard = self.sessions.entry(session).or_default();
-                while unheard.pop_front_if(|old| old.receipt.serial <= heard).is_some() {}
-                unheard.push_back(answers);
-            }
-            Record::EndSession { session } => drop(self.sessions.remove(&session)),
-            Record::Read { id, node, consumes } => {
-                if let Some(queue) = self.queues.get_mut(&id) {
-                    queue.was_consumed |= consumes;
-                    queue.readers.retain(|reader| *reader != node);
-                    queue.readers.push(node);
-                }
-            }
-        }
-    }
-
-    fn in_vhost<T>(&mut self, name: &Name, change: impl FnOnce(&mut Vhost) -> T) {
-        change(Arc::make_mut(self.vhosts.entry(name.clone()).or_default()));
-    }
-
-    fn in_lane(&mut self, id: LaneId, change: impl FnOnce(&mut Lane)) {
-        if let Some(lane) = self.lane_mut(id) {
-            change(lane);
-        }
     }
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Binding, ExchangeSpec, Extent, QueueSpec, User};
+use super::{Binding, Cause, ExchangeSpec, Extent, Pile, QueueSpec, Timer, User};
 use crate::{
     Address, BatchNo, Event, LaneId, Millis, Name, NodeId, QueueId, Rank, Receipt, Seq, SeqSet,
     SessionId,
@@ -59,11 +59,12 @@ pub(crate) enum Record {
         lane: LaneId,
         seqs: Range<Seq>,
         body_bytes: u64,
+        /// `None` for an ack or a move.
+        cause: Option<Cause>,
     },
-    /// Leased, parked and condemned messages stay.
     Purge {
         id: QueueId,
-        ready: Vec<(Rank, SeqSet)>,
+        chosen: Vec<(Rank, SeqSet)>,
         body_bytes_left: u64,
     },
     /// A delivery of each of these failed.
@@ -77,10 +78,11 @@ pub(crate) enum Record {
         seqs: Range<Seq>,
         reason: Reason,
     },
-    /// No message from `below` on has been delivered.
+    /// No message from `below` on has been delivered, and nor have the `unseen`.
     Mark {
         lane: LaneId,
         below: Seq,
+        unseen: SeqSet,
     },
     /// Whether what is not durable will outlast this leader.
     SetClustered(bool),
@@ -99,6 +101,56 @@ pub(crate) enum Record {
         node: NodeId,
         consumes: bool,
     },
+    /// Counts messages that were never stored, or that a `Remove` does not count.
+    Dropped {
+        id: Option<QueueId>,
+        cause: Cause,
+        count: u64,
+    },
+    /// A worker has reported an error, which has this number in [`Rank::Errors`].
+    Blame {
+        lane: LaneId,
+        seq: Seq,
+        error: Seq,
+    },
+    Schedule {
+        id: QueueId,
+        timer: Timer,
+    },
+    /// Those of these that are held no longer are.
+    Release {
+        lane: LaneId,
+        seqs: Range<Seq>,
+        body_bytes: u64,
+    },
+    /// The first of the fresh timers has fired.
+    PassFresh {
+        id: QueueId,
+    },
+    /// Some timers of the first pile have.
+    PassPile {
+        id: QueueId,
+        rest: Option<Pile>,
+    },
+    /// The fresh timers have been written out, as far as they still matter.
+    PileUp {
+        id: QueueId,
+        pile: Option<Pile>,
+    },
+    Pause {
+        id: QueueId,
+        is_paused: bool,
+    },
+    Redrive {
+        id: QueueId,
+        chosen: Vec<(Rank, SeqSet)>,
+        rate: Option<u32>,
+    },
+    /// These could not be redriven.
+    Stay {
+        lane: LaneId,
+        seqs: Range<Seq>,
+    },
 }
 
 /// What a session is told of some of its commands.
@@ -115,6 +167,10 @@ pub(crate) enum Reason {
     Expired,
     MaxLength,
     DeliveryLimit,
+    /// It was due, and its delayed exchange had no queue for it.
+    Unroutable,
+    /// By an operator.
+    Dropped,
 }
 
 impl Reason {
@@ -124,6 +180,19 @@ impl Reason {
             Self::Expired => "expired",
             Self::MaxLength => "maxlen",
             Self::DeliveryLimit => "delivery_limit",
+            Self::Unroutable => "unroutable",
+            Self::Dropped => "dropped",
+        }
+    }
+
+    /// How it counts if the message goes to no queue. `None` if nobody has asked for that.
+    pub fn cause(self) -> Option<Cause> {
+        match self {
+            Self::Rejected => Some(Cause::Rejected),
+            Self::Expired => Some(Cause::Expired),
+            Self::MaxLength => Some(Cause::MaxLength),
+            Self::Dropped => Some(Cause::Purged),
+            Self::DeliveryLimit | Self::Unroutable => None,
         }
     }
 }

@@ -56,11 +56,23 @@ pub enum ExchangeKind {
     Topic,
     Headers,
     ConsistentHash,
+    /// Routes as its `x-delayed-type` does, once a message is due.
+    Delayed,
+    /// Routes as a fanout does.
+    Deduplicating,
 }
 
 impl ExchangeKind {
     pub fn from_name(name: &str) -> Option<Self> {
-        let all = [Self::Direct, Self::Fanout, Self::Topic, Self::Headers, Self::ConsistentHash];
+        let all = [
+            Self::Direct,
+            Self::Fanout,
+            Self::Topic,
+            Self::Headers,
+            Self::ConsistentHash,
+            Self::Delayed,
+            Self::Deduplicating,
+        ];
         all.into_iter().find(|kind| kind.name() == name)
     }
 
@@ -71,6 +83,8 @@ impl ExchangeKind {
             Self::Topic => "topic",
             Self::Headers => "headers",
             Self::ConsistentHash => "x-consistent-hash",
+            Self::Delayed => "x-delayed-message",
+            Self::Deduplicating => "x-message-deduplication",
         }
     }
 }

@@ -7,14 +7,17 @@ mod topic;
 use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
-use warren_wire::Refusal;
+use warren_wire::{Refusal, Value};
 
 use self::hash::HashRing;
 use self::headers::HeaderIndex;
 use self::topic::TopicTrie;
-use crate::arguments::{Arguments, Resource};
+use crate::arguments::{Arguments, DELAY_QUEUE, Deduplication, KEY_QUEUE, Resource};
 use crate::ids::NameMap;
-use crate::{Binding, Destination, ExchangeKind, ExchangeSpec, Message, Name, QueueId};
+use crate::message::number_in;
+use crate::{
+    Binding, Destination, ExchangeKind, ExchangeSpec, Message, Millis, Name, QueueId, parse_delay,
+};
 
 /// Where a binding leads.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -48,12 +51,31 @@ impl Targets {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Route {
     /// Each queue once.
     pub queues: SmallVec<[QueueId; 8]>,
     /// Whether the message's properties had a say, so that its neighbours may go elsewhere.
     pub by_properties: bool,
+    /// Where the deduplicating exchanges on its way keep their keys.
+    pub key_queues: Vec<QueueId>,
+    /// Its `x-delay`, if that has sent it to the queue of a delayed exchange, or is bad.
+    pub delay: Option<Result<Millis, Box<Refusal>>>,
+}
+
+impl Route {
+    pub fn to(queue: QueueId) -> Self {
+        Self { queues: [queue].into_iter().collect(), ..Self::default() }
+    }
+}
+
+/// What changes a message's way.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Detour<'a> {
+    /// The delayed exchange in which it has waited, and from which it goes on.
+    pub from: Option<&'a str>,
+    /// The key queues that know it for a duplicate. Their exchanges route it nowhere.
+    pub known_to: &'a [QueueId],
 }
 
 /// The names and bindings of one vhost.
@@ -66,6 +88,9 @@ pub(crate) struct Router {
 pub(crate) struct Exchange {
     pub internal: bool,
     pub bindings: BTreeSet<Binding>,
+    /// The names of its own queues, for delayed messages and for keys.
+    pub delay_queue: Option<Name>,
+    pub key_queue: Option<Name>,
     alternate: Option<Name>,
     matcher: Matcher,
 }
@@ -81,16 +106,35 @@ enum Matcher {
 impl Exchange {
     pub fn new(spec: &ExchangeSpec, exchange: Resource) -> Result<Self, Refusal> {
         let arguments = Arguments { table: spec.arguments.as_table(), of: exchange };
-        let matcher = match spec.kind {
+        let is_delayed = spec.kind == ExchangeKind::Delayed;
+        let kind = if is_delayed { delayed_type(&arguments)? } else { spec.kind };
+        let deduplicates =
+            kind == ExchangeKind::Deduplicating || arguments.flag("x-message-deduplication")?;
+        if deduplicates {
+            Deduplication::parse(&arguments, true)?;
+        }
+        let own_queue = |prefix| Name::from(format!("{prefix}{}", exchange.name()));
+        let delay_queue = is_delayed.then(|| own_queue(DELAY_QUEUE));
+        let key_queue = deduplicates.then(|| own_queue(KEY_QUEUE));
+        let matcher = match kind {
             ExchangeKind::Direct => Matcher::Direct(NameMap::default()),
-            ExchangeKind::Fanout => Matcher::Fanout(Targets::default()),
+            ExchangeKind::Fanout | ExchangeKind::Deduplicating | ExchangeKind::Delayed => {
+                Matcher::Fanout(Targets::default())
+            }
             ExchangeKind::Topic => Matcher::Topic(TopicTrie::default()),
             ExchangeKind::Headers => Matcher::Headers(HeaderIndex::default()),
             ExchangeKind::ConsistentHash => Matcher::Hash(HashRing::new(&arguments)?),
         };
         // As in RabbitMQ, the default exchange routes nothing as an alternate.
         let alternate = arguments.name("alternate-exchange")?.filter(|name| !name.is_empty());
-        Ok(Self { internal: spec.internal, bindings: BTreeSet::new(), alternate, matcher })
+        Ok(Self {
+            internal: spec.internal,
+            bindings: BTreeSet::new(),
+            delay_queue,
+            key_queue,
+            alternate,
+            matcher,
+        })
     }
 
     /// Whether this kind of exchange can make sense of the binding's key and arguments.
@@ -101,6 +145,26 @@ impl Exchange {
             _ => Ok(()),
         }
     }
+}
+
+fn delayed_type(arguments: &Arguments) -> Result<ExchangeKind, Refusal> {
+    const KEY: &str = "x-delayed-type";
+    let kind = arguments.name(KEY)?.and_then(|name| ExchangeKind::from_name(&name));
+    kind.filter(|kind| *kind != ExchangeKind::Delayed).ok_or_else(|| {
+        arguments.invalid(KEY, "expected the type of exchange to route as, such as 'direct'")
+    })
+}
+
+/// `None` if the message is not to wait. One that has waited has a negative delay.
+fn delay_of(message: &Message) -> Option<Result<Millis, Box<Refusal>>> {
+    let value = message.headers().get("x-delay").filter(|value| *value != Value::Void)?;
+    let waits = number_in(value).is_none_or(|delay| delay > 0.0);
+    waits.then(|| parse_delay(b"x-delay", value).map_err(Box::new))
+}
+
+/// Whether the queue is an exchange's own, which clients can only look at.
+pub(crate) fn is_owned(queue: &str) -> bool {
+    queue.starts_with("amq.de") && (queue.starts_with(DELAY_QUEUE) || queue.starts_with(KEY_QUEUE))
 }
 
 impl Router {
@@ -147,12 +211,12 @@ impl Router {
     }
 
     /// `None` if the message's exchange does not exist.
-    pub fn route(&self, message: &Message) -> Option<Route> {
+    pub fn route(&self, message: &Message, detour: Detour) -> Option<Route> {
         let notes = message.decode_notes();
         let keys =
             || [&message.routing_key].into_iter().chain(&notes.cc).chain(&notes.bcc).copied();
         let mut route = Route::default();
-        let first = str::from_utf8(message.exchange).ok()?;
+        let first = detour.from.or_else(|| str::from_utf8(message.exchange).ok())?;
         if !first.is_empty() && !self.exchanges.contains_key(first) {
             return None;
         }
@@ -162,11 +226,14 @@ impl Router {
         let mut reached = BTreeSet::new();
         while let Some(name) = pending.pop() {
             if name.is_empty() {
-                route.queues.extend(
-                    keys().filter_map(|key| self.queues.get(str::from_utf8(key).ok()?).copied()),
-                );
+                let names = keys()
+                    .filter_map(|key| str::from_utf8(key).ok().filter(|name| !is_owned(name)));
+                route.queues.extend(names.filter_map(|name| self.queues.get(name)).copied());
             }
             let Some(exchange) = self.exchanges.get(name) else { continue };
+            if detour.from != Some(name) && self.keeps_back(exchange, message, detour, &mut route) {
+                continue;
+            }
             let mut matched = SmallVec::<[&Target; 8]>::new();
             let mut found = |target| matched.push(target);
             match &exchange.matcher {
@@ -177,7 +244,7 @@ impl Router {
                 Matcher::Topic(trie) => keys().for_each(|key| trie.find(key, &mut found)),
                 Matcher::Headers(index) => {
                     route.by_properties = true;
-                    index.find(message.decode_properties().headers.unwrap_or_default(), found);
+                    index.find(message.headers(), found);
                 }
                 Matcher::Hash(ring) => {
                     route.by_properties |= ring.reads_properties();
@@ -200,5 +267,26 @@ impl Router {
             route.queues.dedup();
         }
         Some(route)
+    }
+
+    /// Whether the exchange takes the message for a duplicate, or has it wait.
+    fn keeps_back(
+        &self,
+        exchange: &Exchange,
+        message: &Message,
+        detour: Detour,
+        route: &mut Route,
+    ) -> bool {
+        let own = |name: &Option<Name>| self.queues.get(name.as_ref()?).copied();
+        if let Some(keys) = own(&exchange.key_queue) {
+            if detour.known_to.contains(&keys) {
+                return true;
+            }
+            route.key_queues.push(keys);
+        }
+        let Some(queue) = own(&exchange.delay_queue) else { return false };
+        (route.by_properties, route.delay) = (true, delay_of(message));
+        route.queues.extend(route.delay.as_ref().map(|_| queue));
+        route.delay.is_some()
     }
 }

@@ -12,11 +12,14 @@ pub(crate) struct Clock {
     started_at: Millis,
 }
 
+pub(super) fn wall() -> Millis {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Millis
+}
+
 impl Clock {
     /// The log's time never goes back, even if the machine's has.
     pub fn not_before(last_logged: Millis) -> Self {
-        let wall = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Millis;
-        Self { started: Instant::now(), started_at: wall.max(last_logged) }
+        Self { started: Instant::now(), started_at: wall().max(last_logged) }
     }
 
     /// The last leader's clock may have been ahead of this one.

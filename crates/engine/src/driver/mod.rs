@@ -77,7 +77,10 @@ impl Driver {
                 self.resign();
             }
             let now = self.clock.now();
-            self.state.dispatcher().into_iter().for_each(|it| it.advance_time(now));
+            if let Some(dispatcher) = self.state.dispatcher() {
+                dispatcher.advance_time(now);
+                dispatcher.set_wall_clock(clock::wall());
+            }
             for input in inputs.drain(..) {
                 match input {
                     Input::Lead(tenure) => self.take_lead(*tenure).await,

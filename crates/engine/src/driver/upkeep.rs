@@ -5,7 +5,7 @@ use std::thread;
 
 use tokio::sync::oneshot;
 use tracing::{debug, info, warn};
-use warren_core::{Alarm, Batch, BatchNo, FileId, LaneId, Ledger, Loaded, Millis, Room};
+use warren_core::{Alarm, Batch, BatchNo, FileId, Ledger, Loaded, Millis, Room, Ticket};
 use warren_store::{Placed, Store, StoreError, Tail, Unpacked, Written};
 
 use super::memory::MemoryGauge;
@@ -25,7 +25,7 @@ const FILES_IN_A_TIDY: usize = 8;
 
 pub(crate) enum Done {
     /// The number is [`Upkeep::reader`] at its start.
-    Read(u64, LaneId, Result<Loaded, StoreError>),
+    Read(u64, Ticket, Result<Loaded, StoreError>),
     Checkpoint(Applied, Result<Written, StoreError>),
     Tidy {
         gauge: MemoryGauge,
@@ -157,7 +157,7 @@ impl Upkeep {
         while let Some(load) = state.dispatcher().and_then(|dispatcher| dispatcher.next_load()) {
             let (read, reader) = (self.tail.locate(load), self.reader);
             self.was_active = true;
-            self.spawn(move |store| Done::Read(reader, read.lane, store.read(read)));
+            self.spawn(move |store| Done::Read(reader, read.ticket, store.read(read)));
         }
         // A checkpoint changes the index, so nothing that holds a ledger may span one.
         if self.tail.is_idle() && self.snapshot.is_none() {
@@ -189,10 +189,10 @@ impl Upkeep {
 
     pub fn finish(&mut self, done: Done, state: &mut State, now: Millis) -> Result<(), StoreError> {
         match done {
-            Done::Read(reader, lane, loaded) => {
+            Done::Read(reader, ticket, loaded) => {
                 let loaded = loaded?;
                 if let Some(dispatcher) = state.dispatcher().filter(|_| reader == self.reader) {
-                    dispatcher.loaded(lane, loaded);
+                    dispatcher.loaded(ticket, loaded);
                 }
             }
             Done::Checkpoint(_, Err(error @ StoreError::Full { .. })) => {

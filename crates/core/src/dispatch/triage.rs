@@ -1,0 +1,225 @@
+//! An operator's changes to a queue's messages: redrive, drop and pause.
+
+use warren_wire::{Refusal, ReplyCode};
+
+use super::Dispatcher;
+use super::session::Origin;
+use super::store::Arrival;
+use super::throttle::{Bucket, Need};
+use crate::arguments::Resource;
+use crate::ledger::{Cause, Reason, Record};
+use crate::routing::{Route, is_owned};
+use crate::{
+    LaneId, Message, MessageId, Obituary, QueueId, Rank, Reply, SeqSet, SessionId, State, Triage,
+};
+
+const MESSAGES_IN_A_STEP: u64 = 16;
+
+impl Dispatcher {
+    /// Exclusive or not.
+    pub(super) fn find_any_queue(
+        &self,
+        session: SessionId,
+        name: &str,
+    ) -> Result<QueueId, Refusal> {
+        let vhost = &self.sessions[&session].vhost;
+        self.routers[vhost]
+            .queues
+            .get(name)
+            .copied()
+            .ok_or_else(|| Resource::queue(vhost, name).not_found())
+    }
+
+    /// `None` if the queue will reply later.
+    pub(super) fn triage(
+        &mut self,
+        origin: Origin,
+        name: &str,
+        triage: Triage,
+    ) -> Result<Option<Reply>, Refusal> {
+        let id = self.find_any_queue(origin.session, name)?;
+        self.pump(id);
+        let messages = match triage {
+            Triage::Browse { state, after, limit } => {
+                self.browse(id, origin, state, after, limit);
+                return Ok(None);
+            }
+            Triage::Redrive { state: State::Delayed, .. } => {
+                return Err(ReplyCode::PreconditionFailed
+                    .because("only parked or ready messages can be redriven"));
+            }
+            Triage::Redrive { state, ids, rate } => {
+                self.start_redrive(id, self.choose(id, state, ids), rate)
+            }
+            Triage::Drop { state, ids: None } if state != State::Parked => self.purge(id, &[state]),
+            Triage::Drop { state, ids } => self.drop_chosen(id, self.choose(id, state, ids)),
+            Triage::Pause(is_paused) => {
+                self.queue_mut(id).is_paused = is_paused;
+                self.journal.log(Record::Pause { id, is_paused });
+                0
+            }
+        };
+        self.mark_topology(self.queues[&id].settings.durable);
+        self.pump(id);
+        Ok(Some(Reply::Counts { messages, consumers: 0 }))
+    }
+
+    /// Those of `ids`, or else all, that are in this state.
+    fn choose(
+        &self,
+        id: QueueId,
+        state: State,
+        ids: Option<Vec<MessageId>>,
+    ) -> Vec<(Rank, SeqSet)> {
+        let chosen = self.in_state(id, state).filter_map(|(rank, all)| {
+            let lane = LaneId { queue: id, rank };
+            let mut seqs = if ids.is_none() { all.clone() } else { SeqSet::default() };
+            let named = ids.iter().flatten().filter(|it| it.lane == lane && all.contains(it.seq));
+            named.for_each(|it| seqs.insert(it.seq..it.seq + 1));
+            Some((rank, self.ledger().lane(lane)?.unclaimed(seqs)))
+                .filter(|(_, seqs)| !seqs.is_empty())
+        });
+        chosen.collect()
+    }
+
+    /// Drops all that is ready, or delayed, or both, without reading it. Returns how many.
+    pub(super) fn purge(&mut self, id: QueueId, states: &[State]) -> u64 {
+        let chosen = Vec::from_iter(states.iter().flat_map(|state| self.choose(id, *state, None)));
+        let count = chosen.iter().map(|(_, seqs)| seqs.len()).sum();
+        if count == 0 {
+            return 0;
+        }
+        let [ready, held] = [
+            (State::Ready, self.ready_bytes(id)),
+            (State::Delayed, self.ledger().queues[&id].held_bytes()),
+        ]
+        .map(|(state, bytes)| if states.contains(&state) { 0 } else { bytes });
+        let queue = self.queue_mut(id);
+        if states.contains(&State::Ready) {
+            queue.ready = 0;
+            queue.cursors.iter_mut().for_each(|cursor| cursor.ready = SeqSet::default());
+        }
+        let (body_bytes_left, durable) =
+            (queue.leased_bytes + ready + held, queue.settings.durable);
+        self.log_topology(Record::Purge { id, chosen, body_bytes_left }, durable);
+        self.regroup(id);
+        self.wake(id);
+        count
+    }
+
+    fn drop_chosen(&mut self, id: QueueId, chosen: Vec<(Rank, SeqSet)>) -> u64 {
+        for (rank, seqs) in &chosen {
+            let lane = LaneId { queue: id, rank: *rank };
+            for seqs in seqs.runs() {
+                if *rank == Rank::Parked {
+                    self.journal.log(Record::Remove {
+                        lane,
+                        seqs,
+                        body_bytes: 0,
+                        cause: Some(Cause::Purged),
+                    });
+                } else {
+                    // Their size has to be read.
+                    self.withdraw(lane, seqs.clone());
+                    self.condemn(lane, seqs, Reason::Dropped);
+                }
+            }
+        }
+        chosen.iter().map(|(_, seqs)| seqs.len()).sum()
+    }
+
+    /// The choice is logged, so the redrive goes on after a restart. Its rate replaces any earlier.
+    fn start_redrive(
+        &mut self,
+        id: QueueId,
+        chosen: Vec<(Rank, SeqSet)>,
+        rate: Option<u32>,
+    ) -> u64 {
+        let (count, queue) = (chosen.iter().map(|(_, seqs)| seqs.len()).sum(), self.queue_mut(id));
+        for (rank, seqs) in chosen.iter().filter(|(rank, _)| rank.is_delivered()) {
+            queue.cursor(*rank).ready.subtract(seqs);
+            queue.ready -= seqs.len();
+        }
+        (queue.has_redrive, queue.not_redriven) = (true, 0);
+        queue.throttle.iter_mut().for_each(|throttle| throttle.redrives = None);
+        self.journal.log(Record::Redrive { id, chosen, rate });
+        count
+    }
+
+    /// Moves a few. For each, the copy and the removal share a batch.
+    pub(super) fn redrive_next(&mut self, id: QueueId) -> bool {
+        let (now, queue) = (self.now, self.queues.get_mut(&id).expect("the queue exists"));
+        if !queue.has_redrive {
+            return false;
+        }
+        let stored = &self.journal.ledger.queues[&id];
+        let next = stored.lanes.iter().find_map(|lane| Some((lane.rank, lane.redriving.first()?)));
+        let Some((rank, first)) = next else {
+            queue.has_redrive = false;
+            return true;
+        };
+        let bucket = stored.redrive_rate.map(|rate| {
+            queue
+                .throttle
+                .get_or_insert_default()
+                .redrives
+                .get_or_insert_with(|| Bucket::empty(rate.into(), now))
+        });
+        let (tokens, next_token) =
+            bucket.map_or((u64::MAX, now), |it| (it.available(now), it.next_token(now)));
+        if tokens == 0 {
+            queue.retry_by(next_token);
+            return false;
+        }
+        let lane = LaneId { queue: id, rank };
+        let Some(mut block) = self.fetch(lane, first) else { return false };
+        block.keep_at_most(tokens.min(MESSAGES_IN_A_STEP));
+        block.keep_within(&self.ledger().lane(lane).expect("it was read").redriving);
+        let run = block.run();
+        if !self.claim_room_to_move(id, run.data.len()) {
+            return false;
+        }
+        self.effort += 2 * run.count;
+        let bucket = self.queue_mut(id).throttle.as_mut().and_then(|it| it.redrives.as_mut());
+        bucket.into_iter().for_each(|bucket| bucket.take(run.count, now));
+        for (seq, message) in block.seqs.zip(run.messages()) {
+            if self.send_back(id, &message).is_some() {
+                let body_bytes = message.body.len() as u64;
+                self.journal.log(Record::Remove {
+                    lane,
+                    seqs: seq..seq + 1,
+                    body_bytes,
+                    cause: None,
+                });
+            } else {
+                self.leave_in_place(lane, seq);
+            }
+        }
+        self.journal.promise_if(self.queues[&id].settings.durable);
+        true
+    }
+
+    /// `None` if the message names no queue that it died in, or that queue is gone or full.
+    fn send_back(&mut self, from: QueueId, message: &Message) -> Option<()> {
+        let (stored, obituary) = (&self.ledger().queues[&from], Obituary::of(message)?);
+        let target = *self.routers[&stored.vhost].queues.get(obituary.queue)?;
+        let need = Need { messages: 1, body_bytes: message.body.len() as u64 };
+        // Anyone can write an `x-death`, which is no reason to have an exchange route for them.
+        if (is_owned(obituary.queue) && target != from) || !self.has_length_for(target, need) {
+            return None;
+        }
+        let arrival =
+            Arrival { priority: message.decode_properties().priority, ttl: None, time: self.now };
+        self.enqueue(&Route::to(target), &obituary.revive(message), arrival);
+        Some(())
+    }
+
+    fn leave_in_place(&mut self, lane: LaneId, seq: u64) {
+        self.journal.log(Record::Stay { lane, seqs: seq..seq + 1 });
+        let (open, queue) = (self.journal.open(), self.queue_mut(lane.queue));
+        (queue.not_redriven, queue.ready_batch) = (queue.not_redriven + 1, open);
+        if lane.rank.is_delivered() {
+            self.make_ready(lane, seq..seq + 1);
+        }
+    }
+}
