@@ -33,10 +33,11 @@ async fn message_past_its_delivery_limit_is_parked_and_stays_so_after_a_crash() 
 async fn quorum_queue_parks_a_message_after_21_deliveries_by_default() {
     let mut broker = Broker::start().await;
     let client = broker.client().await;
-    client.declare_with("jobs", arguments([("x-queue-type", string("quorum"))])).await;
+    let at_once = ("x-delayed-retry-type", string("disabled"));
+    client.declare_with("jobs", arguments([("x-queue-type", string("quorum")), at_once])).await;
     client.put("jobs", &["poison"]).await;
 
-    // A restart cuts the back-off short, and keeps the count.
+    // The count outlives the process.
     for _ in 0..21 {
         let client = broker.client().await;
         client.requeue(&client.get("jobs").await).await;

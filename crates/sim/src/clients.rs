@@ -6,11 +6,11 @@ use bytes::BytesMut;
 use fastrand::Rng;
 use warren_core::{
     Binding, Call, Command, Consume, ConsumerId, Delivery, Destination, Due, Event, Message,
-    Outcome, Publish, QueueSpec, Reply, Run, Settle, Transaction,
+    Outcome, Publish, QueueSpec, Reply, Run, Settle, State, Transaction, Triage,
 };
 use warren_wire::{Properties, TableBuf, Value};
 
-use crate::model::{MessageId, Model, Queue, body};
+use crate::model::{MessageId, Model, Queue, RETRY_DELAY, body, group_of};
 use crate::node::SEGMENT_LEN;
 
 const CHANNEL: u16 = 1;
@@ -46,6 +46,42 @@ pub struct Client {
     pub was_blocked: bool,
 }
 
+fn arguments(queue: Queue) -> TableBuf {
+    let fields = match queue {
+        Queue::Prioritised => vec![("x-max-priority", Value::U8(3))],
+        Queue::Deadly => vec![
+            ("x-dead-letter-exchange", Value::text("")),
+            ("x-dead-letter-routing-key", Value::text("Dead")),
+            ("x-delivery-limit", Value::U8(2)),
+        ],
+        Queue::Delayed => vec![("x-delayed-retry-min", Value::U32(RETRY_DELAY as u32))],
+        Queue::Unique => vec![
+            ("x-message-deduplication", Value::Bool(true)),
+            ("x-cache-ttl", Value::U32(u32::MAX)),
+        ],
+        Queue::Grouped => vec![
+            ("x-group-header", Value::text("group")),
+            ("x-group-concurrency", Value::U8(1)),
+            ("x-delayed-retry-min", Value::U8(100)),
+        ],
+        Queue::Timed => vec![("x-visibility-timeout", Value::U16(700))],
+        Queue::Parking => vec![("x-delivery-limit", Value::U8(1))],
+        _ => Vec::new(),
+    };
+    TableBuf::from_iter(fields)
+}
+
+fn properties(queue: Queue, id: MessageId) -> Vec<u8> {
+    let header = match queue {
+        Queue::Unique => Some(("x-deduplication-header", Value::U32(id as u32))),
+        Queue::Grouped => Some(("group", Value::U32(group_of(id) as u32))),
+        _ => None,
+    };
+    let headers = header.map(|header| TableBuf::from_iter([header]));
+    Properties { headers: headers.as_ref().map(TableBuf::as_table), ..Properties::default() }
+        .encode()
+}
+
 impl Client {
     /// Declares everything, as programs do whenever they connect.
     pub fn connect(session: u64) -> Self {
@@ -65,15 +101,7 @@ impl Client {
         client.call(Call::Connect { vhost: "/".into() }, Awaited::Nothing);
         client.call(Call::OpenChannel, Awaited::Nothing);
         for queue in Queue::ALL {
-            let arguments = match queue {
-                Queue::Prioritised => TableBuf::from_iter([("x-max-priority", Value::U8(3))]),
-                Queue::Deadly => TableBuf::from_iter([
-                    ("x-dead-letter-exchange", Value::text("")),
-                    ("x-dead-letter-routing-key", Value::text("Dead")),
-                    ("x-delivery-limit", Value::U8(2)),
-                ]),
-                _ => TableBuf::default(),
-            };
+            let arguments = arguments(queue);
             let spec = QueueSpec { durable: true, arguments, ..QueueSpec::default() };
             client.call(
                 Call::DeclareQueue { name: queue.name().into(), spec, server_named: false },
@@ -112,7 +140,7 @@ impl Client {
         if matches!(self.awaited.back(), Some(Awaited::Get(_))) {
             return;
         }
-        let consumed = rng.choice(Queue::CONSUMED).expect("there are queues");
+        let consumed = *rng.choice(Queue::CONSUMED).expect("there are queues");
         match (rng.u32(..100) < appetite && self.uncredited < MOST_UNCREDITED, rng.u32(..100)) {
             (true, 0..8) => self.commit(rng, model),
             (true, 8..10) if self.uncredited == 0 => {
@@ -122,14 +150,16 @@ impl Client {
                 );
             }
             (true, _) => {
-                let queues =
-                    [Queue::Plain, Queue::Prioritised, Queue::Deadly, Queue::Left, Queue::Purged];
+                let is_fed =
+                    |queue: &Queue| ![Queue::Atomic, Queue::Dead, Queue::Right].contains(queue);
+                let queues = Vec::from_iter(Queue::ALL.into_iter().filter(is_fed));
                 let (queue, confirm) =
                     (rng.choice(queues).expect("there are queues"), rng.u32(..4) > 0);
                 let (publish, ids) = self.draft(rng, model, queue, confirm);
                 self.unconfirmed.extend(ids.into_iter().filter(|_| confirm).map(|id| (queue, id)));
                 self.commands.push(Command::Publish(publish));
             }
+            (false, 24..26) => self.redrive(),
             (false, 0..8) => {
                 self.consume(consumed, rng.choice([0, 1, 5, 40]).expect("there are choices"))
             }
@@ -156,11 +186,8 @@ impl Client {
         confirm: bool,
     ) -> (Publish, Vec<MessageId>) {
         let priority = if queue == Queue::Prioritised { rng.u8(..4) } else { 0 };
-        let (exchange, key, properties) = (
-            if queue == Queue::Left { "amq.fanout" } else { "" },
-            queue.name(),
-            Properties::default().encode(),
-        );
+        let (exchange, key) = (if queue == Queue::Left { "amq.fanout" } else { "" }, queue.name());
+        let time = if queue == Queue::Delayed { model.now + rng.u64(..5000) } else { 0 };
         let (count, most_len) = match rng.u32(..100) {
             0 => (1, 2 * SEGMENT_LEN as usize),
             1..50 => (1, 600),
@@ -169,12 +196,19 @@ impl Client {
         let (mut data, mut body_bytes) = (BytesMut::new(), 0);
         let put = |_| {
             let len = rng.usize(8..most_len);
-            let id = model.publish(queue, self.session, priority, len);
+            let again = model
+                .recent_unique(rng.usize(..40))
+                .filter(|_| queue == Queue::Unique && rng.bool());
+            let (id, len) =
+                again.unwrap_or_else(|| (model.publish(queue, self.session, priority, len), len));
+            if time > 0 {
+                model.delay(id, time);
+            }
             let (exchange, routing_key) = (exchange.as_bytes(), key.as_bytes());
             Message {
                 exchange,
                 routing_key,
-                properties: &properties,
+                properties: &properties(queue, id),
                 notes: &[],
                 body: &body(id, len),
             }
@@ -191,7 +225,7 @@ impl Client {
                 run,
                 priority: Some(priority),
                 ttl,
-                due: Due::default(),
+                due: Due { delay: 0, time },
                 mandatory: true,
                 confirm,
             },
@@ -215,6 +249,11 @@ impl Client {
         );
     }
 
+    pub fn redrive(&mut self) {
+        let triage = Triage::Redrive { state: State::Parked, ids: None, rate: None };
+        self.call(Call::Triage { queue: Queue::Parking.name().into(), triage }, Awaited::Nothing);
+    }
+
     pub fn consume(&mut self, queue: Queue, prefetch: u16) {
         let consumer = ConsumerId(self.consumers.len() as u64);
         self.consumers.insert(consumer, queue);
@@ -235,13 +274,14 @@ impl Client {
             self.held.remove(if rng.u32(..4) == 0 { rng.usize(..self.held.len()) } else { 0 });
         let outcome = match rng.u32(..10) {
             0 => Outcome::Return,
+            1..5 if queue == Queue::Parking => Outcome::Fail,
             1..4 if queue == Queue::Deadly => Outcome::Reject,
             _ => Outcome::Ack,
         };
         if outcome == Outcome::Ack {
             model.ack(queue, id)
         } else {
-            model.release(queue, id)
+            model.nack(queue, id)
         }
         self.commands.push(Command::Settle(Settle { outcome, ..settle }));
     }

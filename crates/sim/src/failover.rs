@@ -205,6 +205,7 @@ impl Cluster {
             });
         }
         way.has_attached = true;
+        self.dispatcher.advance_time(self.now);
         self.dispatcher.take_forward(NodeId(node as u64), forward);
         true
     }
@@ -212,6 +213,7 @@ impl Cluster {
     fn pass_down(&mut self, node: usize) -> bool {
         let Node { gateway, clients, way: Some(way) } = &mut self.nodes[node] else { return false };
         let Some(round) = way.down.pop_front() else { return false };
+        self.model.now = self.now;
         for (session, event) in round {
             if let (Some(event), Some(client)) =
                 (gateway.take_event(session, event), clients.get_mut(&session))
@@ -296,7 +298,7 @@ impl Cluster {
     fn drain(&mut self) {
         (0..NODES).for_each(|node| self.kill(node));
         let session = self.new_client(0);
-        let mut quiet_rounds = 0;
+        let (mut quiet_rounds, mut has_redriven) = (0, false);
         for queue in Queue::ALL {
             self.nodes[0].clients.get_mut(&session).expect("connected").consume(queue, 50);
         }
@@ -304,6 +306,9 @@ impl Cluster {
             let Node { gateway, clients, .. } = &mut self.nodes[0];
             let client = clients.get_mut(&session).expect("connected");
             client.ack_all(&mut self.model);
+            if quiet_rounds == 2 && !std::mem::replace(&mut has_redriven, true) {
+                client.redrive();
+            }
             let commands = client.take_commands();
             quiet_rounds = if commands.is_empty() { quiet_rounds + 1 } else { 0 };
             gateway.send(session, commands);
@@ -314,10 +319,7 @@ impl Cluster {
         // A purge takes whatever is there when it arrives, which no client can tell.
         self.model.purge(Queue::Purged);
         self.model.check_end();
-        assert!(
-            self.committed.lanes().all(|(_, lane)| lane.live().is_empty()),
-            "messages are stuck"
-        );
+        assert_eq!(self.committed.durable_messages(), 0, "messages are stuck");
         assert!(
             canonical(&self.committed) == canonical(self.dispatcher.ledger()),
             "the replica differs"

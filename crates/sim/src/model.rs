@@ -2,6 +2,9 @@
 //! number in their bodies, and learns only what a client would.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use warren_core::Millis;
 
 /// The queues, by what is done with them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,21 +20,41 @@ pub enum Queue {
     /// Published to only in transactions. It and `Purged` are not consumed until the end.
     Atomic,
     Purged,
+    /// Its messages are published for later, and wait again after each failure.
+    Delayed,
+    /// Its publishers send messages again, under the same key.
+    Unique,
+    /// One message of a group is out at a time.
+    Grouped,
+    /// Its leases run out.
+    Timed,
+    /// Its messages are parked at their second failure, and redriven.
+    Parking,
+}
+
+pub const RETRY_DELAY: Millis = 300;
+
+pub fn group_of(id: MessageId) -> u64 {
+    id % 7
 }
 
 impl Queue {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 13] = [
+        Self::Atomic,
+        Self::Purged,
         Self::Plain,
         Self::Prioritised,
         Self::Deadly,
         Self::Dead,
         Self::Left,
         Self::Right,
-        Self::Atomic,
-        Self::Purged,
+        Self::Delayed,
+        Self::Unique,
+        Self::Grouped,
+        Self::Timed,
+        Self::Parking,
     ];
-    pub const CONSUMED: [Self; 6] =
-        [Self::Plain, Self::Prioritised, Self::Deadly, Self::Dead, Self::Left, Self::Right];
+    pub const CONSUMED: &[Self] = Self::ALL.split_at(2).1;
 
     pub fn name(self) -> String {
         format!("{self:?}")
@@ -66,6 +89,9 @@ struct Stored {
     leased: bool,
     /// Its number in the queue, once it has been delivered.
     delivered_as: Option<u64>,
+    /// It must not be delivered before either time. A crash may undo the nack behind the second.
+    due: Millis,
+    retry_at: Millis,
 }
 
 struct Published {
@@ -76,12 +102,17 @@ struct Published {
 
 #[derive(Default)]
 pub struct Model {
+    pub now: Millis,
     published: Vec<Published>,
     copies: BTreeMap<(Queue, MessageId), Stored>,
     /// Messages that are stored together or not at all.
     together: Vec<Vec<(Queue, MessageId)>>,
     /// Once part of the log is lost, a message may have died and yet be alive.
     forgives_doubles: bool,
+}
+
+fn all_of(queue: Queue) -> RangeInclusive<(Queue, MessageId)> {
+    (queue, 0)..=(queue, MessageId::MAX)
 }
 
 impl Model {
@@ -92,6 +123,16 @@ impl Model {
             queue.with_siblings().into_iter().map(|queue| ((queue, id), Stored::default())),
         );
         id
+    }
+
+    pub fn delay(&mut self, id: MessageId, due: Millis) {
+        self.copy(Queue::Delayed, id).due = due;
+    }
+
+    /// The number and length of one of the latest messages of `Unique`, to send again.
+    pub fn recent_unique(&self, skip: usize) -> Option<(MessageId, usize)> {
+        let ((_, id), _) = self.copies.range(all_of(Queue::Unique)).nth_back(skip)?;
+        Some((*id, self.published[*id as usize].len))
     }
 
     pub fn bind_together(&mut self, queue: Queue, ids: &[MessageId]) {
@@ -131,18 +172,44 @@ impl Model {
                 .or_insert(Stored { confirmed: true, ..Stored::default() });
         }
 
-        let copy = self.copy(queue, id);
+        if queue == Queue::Grouped {
+            self.check_turn(id, seq);
+        }
+
+        let (now, copy) = (self.now, self.copy(queue, id));
+        assert!(now >= copy.due.max(copy.retry_at), "message {id} of {queue:?} came early");
+        // There, an ack may cross with the next delivery.
+        if queue == Queue::Timed {
+            (copy.leased, copy.gone, copy.gone_for_good) = (false, false, false);
+        }
         assert!(
             !copy.gone && !copy.gone_for_good,
             "message {id} came back to {queue:?} after it was removed"
         );
         assert!(!copy.leased, "message {id} of {queue:?} has two leases");
         copy.leased = true;
-        if let Some(before) = copy.delivered_as.replace(seq) {
+        if let Some(before) = copy.delivered_as.replace(seq).filter(|_| queue != Queue::Parking) {
             assert!(redelivered, "message {id} of {queue:?} came twice without `redelivered`");
             assert_eq!(before, seq, "{queue:?} holds message {id} twice");
         }
         id
+    }
+
+    fn check_turn(&self, id: MessageId, seq: u64) {
+        for ((_, other), copy) in self.copies.range(all_of(Queue::Grouped)) {
+            let is_ahead = copy.delivered_as.is_some_and(|its| its < seq) && !copy.settled;
+            assert!(
+                group_of(*other) != group_of(id) || !(copy.leased || (is_ahead && copy.confirmed)),
+                "message {id} did not wait for {other} of its group"
+            );
+        }
+    }
+
+    pub fn nack(&mut self, queue: Queue, id: MessageId) {
+        self.release(queue, id);
+        if queue == Queue::Delayed {
+            self.copy(queue, id).retry_at = self.now + RETRY_DELAY;
+        }
     }
 
     /// Ends a lease and leaves the message where it may come again.
@@ -168,7 +235,7 @@ impl Model {
 
     /// Returns the messages that must be gone once the purge is answered.
     pub fn purge(&mut self, queue: Queue) -> Vec<MessageId> {
-        let copies = self.copies.range_mut((queue, 0)..=(queue, MessageId::MAX));
+        let copies = self.copies.range_mut(all_of(queue));
         let confirmed = copies.filter_map(|((_, id), copy)| {
             copy.settled = true;
             copy.confirmed.then_some(*id)
@@ -178,12 +245,13 @@ impl Model {
 
     /// Leases end, and acks that nobody was told are on disk may be undone.
     pub fn crash(&mut self) {
-        self.copies.values_mut().for_each(|copy| (copy.leased, copy.gone) = (false, false));
+        self.copies.values_mut().for_each(|copy| copy.leased = false);
+        self.doubt_acks();
     }
 
-    /// Any ack that nobody was told is on disk may be undone.
+    /// Any ack or nack that nobody was told is on disk may be undone.
     pub fn doubt_acks(&mut self) {
-        self.copies.values_mut().for_each(|copy| copy.gone = false);
+        self.copies.values_mut().for_each(|copy| (copy.gone, copy.retry_at) = (false, 0));
     }
 
     /// Salvage has said that it lost messages or, with `gap`, records of any kind.
@@ -206,7 +274,9 @@ impl Model {
                 copy.settled || !copy.confirmed,
                 "confirmed message {id} of {queue:?} was lost"
             );
-            if let Some(seq) = copy.delivered_as.filter(|_| *queue != Queue::Dead) {
+            let keeps_order =
+                ![Queue::Dead, Queue::Delayed, Queue::Unique, Queue::Parking].contains(queue);
+            if let Some(seq) = copy.delivered_as.filter(|_| keeps_order) {
                 by_place.insert((*queue, self.published[*id as usize].stream, *id), seq);
             }
         }

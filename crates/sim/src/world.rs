@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use warren_core::{Command, Ledger, Millis, NodeId, SessionId};
+use warren_core::{Command, Millis, NodeId, SessionId};
 use warren_store::{Result, StoreError, View};
 
 use crate::clients::Client;
@@ -87,10 +87,6 @@ pub struct World {
     stats: Stats,
 }
 
-fn live_messages(ledger: &Ledger) -> u64 {
-    ledger.lanes().map(|(_, lane)| lane.live().len()).sum()
-}
-
 impl World {
     pub fn new(seed: u64, bug: Option<Bug>) -> Self {
         SEED.set(seed);
@@ -139,7 +135,7 @@ impl World {
     fn drain_after_damage(&mut self) -> Result<()> {
         self.node.stop()?;
         let (disk, before) =
-            (Arc::new(self.disk.clone()), live_messages(self.node.dispatcher.ledger()));
+            (Arc::new(self.disk.clone()), self.node.dispatcher.ledger().durable_messages());
         let damaged = self.disk.damage();
         let found = warren_store::verify(disk.clone(), false, |_| {})?;
         assert!(
@@ -234,6 +230,7 @@ impl World {
         };
         let client = self.clients.get_mut(&id).expect("just chosen");
         client.act(&mut self.rng, &mut self.model, self.appetite);
+        self.node.dispatcher.advance_time(self.now);
         self.node.dispatcher.handle(id, client.take_commands());
         if self.rng.u32(..100) == 0 {
             self.node.dispatcher.handle(id, [Command::Disconnect]);
@@ -250,6 +247,7 @@ impl World {
 
     /// Clients hear of an event the moment that it is let out, which is the hardest case.
     fn pass_events(&mut self) {
+        self.model.now = self.now;
         for (id, event) in self.node.dispatcher.events() {
             if let Some(client) = self.clients.get_mut(&id) {
                 client.take_event(event, &mut self.model);
@@ -261,8 +259,10 @@ impl World {
     fn backup_step(&mut self) -> Result<()> {
         let Some((view, messages)) = self.backup.take() else {
             self.node.flush()?;
-            self.backup =
-                self.node.view().map(|view| (view, live_messages(self.node.dispatcher.ledger())));
+            self.backup = self
+                .node
+                .view()
+                .map(|view| (view, self.node.dispatcher.ledger().durable_messages()));
             return Ok(());
         };
         let (mut archive, other) =
@@ -321,10 +321,13 @@ impl World {
         Queue::ALL
             .into_iter()
             .for_each(|queue| self.clients.get_mut(&id).expect("connected").consume(queue, 50));
-        let mut quiet_rounds = 0;
+        let (mut quiet_rounds, mut has_redriven) = (0, false);
         while quiet_rounds < 12 {
             let client = self.clients.get_mut(&id).expect("connected");
             client.ack_all(&mut self.model);
+            if quiet_rounds == 2 && !std::mem::replace(&mut has_redriven, true) {
+                client.redrive();
+            }
             self.node.dispatcher.handle(id, client.take_commands());
             self.node.dispatch(self.now);
             let progressed = self.node.finish_read(|_| 0)? | self.node.flush()?;
@@ -336,7 +339,7 @@ impl World {
         }
         self.drop_client(id);
         self.model.check_end();
-        assert_eq!(live_messages(self.node.dispatcher.ledger()), 0, "messages are stuck");
+        assert_eq!(self.node.dispatcher.ledger().durable_messages(), 0, "messages are stuck");
         assert!(
             self.disk.used() < 8 * SEGMENT_LEN,
             "an empty broker takes {} bytes",
