@@ -5,8 +5,10 @@ mod backup;
 mod bench;
 mod client;
 mod cluster;
+mod field;
 mod progress;
 mod publish;
+mod queue;
 mod serve;
 mod verify;
 

@@ -4,13 +4,15 @@ mod lines;
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, stdin};
+use std::time::Duration;
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow};
 use warren_client::{Connection, Message, Outcome, Publisher};
-use warren_wire::ReplyCode::{AccessRefused, NotFound, PreconditionFailed, ResourceLocked};
-use warren_wire::{Method, Properties, Table};
+use warren_wire::Properties;
 
 use crate::client::BrokerArgs;
+use crate::field::{self, Field};
+use crate::queue::QueueArgs;
 use lines::Lines;
 
 const CONFIRM_WINDOW: usize = 8192;
@@ -18,23 +20,29 @@ const PERSISTENT: u8 = 2;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The queue, which is declared as durable if it is missing
-    queue: String,
+    #[command(flatten)]
+    queue: QueueArgs,
     /// The message. Without it, each line of standard input (up to 16 MiB) is one
     body: Option<OsString>,
+    /// Have the broker hold each message for this long, such as 90s or 2h
+    #[arg(long, value_name = "TIME", value_parser = field::parse_time)]
+    delay: Option<Duration>,
+    /// A header for each message. Repeat it for more
+    #[arg(long = "header", value_name = "NAME=VALUE")]
+    headers: Vec<Field>,
     #[command(flatten)]
     broker: BrokerArgs,
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let queue = args.queue;
-    ensure!((1..=255).contains(&queue.len()), "a queue's name must be 1 to 255 bytes long");
+    let queue = args.queue.name()?;
     let mut connection = Connection::open(&args.broker.url()?).await?;
-    declare_if_missing(&mut connection, &queue)
+    args.queue
+        .declare_if_missing(&mut connection)
         .await
         .with_context(|| format!("cannot declare queue {queue:?}"))?;
 
-    let mut sender = Sender::start(connection, queue).await?;
+    let mut sender = Sender::start(connection, queue.to_owned(), properties(&args)).await?;
     let conversation = match args.body {
         Some(body) => sender.send_body(body.as_encoded_bytes()).await,
         None => sender.send_standard_input().await,
@@ -42,30 +50,13 @@ pub async fn run(args: Args) -> Result<()> {
     sender.finish(conversation).await
 }
 
-/// Asks first, because declaring an existing queue fails unless its arguments are repeated.
-async fn declare_if_missing(connection: &mut Connection, queue: &str) -> Result<()> {
-    let declare = |passive| Method::QueueDeclare {
-        queue,
-        passive,
-        durable: true,
-        exclusive: false,
-        auto_delete: false,
-        no_wait: false,
-        arguments: Table::default(),
-    };
-    match connection.call(&declare(true)).await {
-        Err(error) if error.is_refusal(NotFound) => connection.open_channel().await?,
-        // We may be allowed to publish to a queue that we may not look at.
-        Err(error) if error.is_refusal(AccessRefused) || error.is_refusal(ResourceLocked) => {
-            return Ok(connection.open_channel().await?);
-        }
-        other => return Ok(other?),
+fn properties(args: &Args) -> Vec<u8> {
+    let mut headers = field::table(&args.headers);
+    if let Some(delay) = args.delay {
+        headers.push("x-opt-delivery-delay", field::millis(delay));
     }
-    match connection.call(&declare(false)).await {
-        // Someone else has declared it since we asked.
-        Err(error) if error.is_refusal(PreconditionFailed) => Ok(connection.open_channel().await?),
-        other => Ok(other?),
-    }
+    let headers = Some(headers.as_table()).filter(|table| !table.is_empty());
+    Properties { delivery_mode: Some(PERSISTENT), headers, ..Properties::default() }.encode()
 }
 
 struct Sender {
@@ -81,12 +72,11 @@ struct Sender {
 }
 
 impl Sender {
-    async fn start(connection: Connection, queue: String) -> Result<Self> {
-        let properties = Properties { delivery_mode: Some(PERSISTENT), ..Properties::default() };
+    async fn start(connection: Connection, queue: String, properties: Vec<u8>) -> Result<Self> {
         Ok(Self {
             publisher: Publisher::start(connection, CONFIRM_WINDOW).await?,
             queue,
-            properties: properties.encode(),
+            properties,
             sent: 0,
             confirmed: 0,
             failure: None,
