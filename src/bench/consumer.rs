@@ -1,25 +1,30 @@
 //! One consuming connection.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use warren_client::{AmqpUrl, Connection, Event};
 use warren_wire::{Method, Table};
 
 use super::payload::Payload;
 use super::tally::{Count, Tally};
+use super::workload::Workload;
+
+/// A broker counts in whole milliseconds, and on a clock of its own.
+const EARLINESS_ALLOWED_NS: u64 = 2_000_000;
 
 pub struct Consumer {
     pub connection: Connection,
     payload: Payload,
     acks: bool,
-    /// Each send time in the current batch, with how many messages in a row had it.
-    send_times: Vec<(u64, u64)>,
+    retries: bool,
+    /// Each due time in the current batch, with how many messages in a row had it.
+    due_times: Vec<(u64, u64)>,
 }
 
 impl Consumer {
     pub async fn connect(
         url: &AmqpUrl,
         queues: impl Iterator<Item = String>,
-        prefetch: u16,
+        Workload { prefetch, retry, .. }: Workload,
         payload: Payload,
     ) -> Result<Self> {
         let mut connection = Connection::open(url).await?;
@@ -38,7 +43,7 @@ impl Consumer {
             };
             connection.call(&consume).await?;
         }
-        Ok(Self { connection, payload, acks, send_times: Vec::new() })
+        Ok(Self { connection, payload, acks, retries: retry, due_times: Vec::new() })
     }
 
     /// Ends only with an error.
@@ -47,7 +52,7 @@ impl Consumer {
             self.connection.transfer().await?;
             let batch = self.receive_batch()?;
             if batch.messages > 0 {
-                self.record(batch, tally);
+                self.record(batch, tally)?;
             }
         }
     }
@@ -56,7 +61,13 @@ impl Consumer {
         let mut batch = Count::default();
         while let Some(event) = self.connection.next_event()? {
             let (delivery_tag, body) = match event {
-                Event::Delivery { tag, message } => (tag, message.body),
+                Event::Delivery { tag, redelivered: false, .. } if self.retries => {
+                    let nack =
+                        Method::BasicNack { delivery_tag: tag, multiple: false, requeue: true };
+                    self.connection.send(&nack);
+                    continue;
+                }
+                Event::Delivery { tag, message, .. } => (tag, message.body),
                 Event::Method(Method::BasicCancel { .. }) => {
                     bail!("the broker cancelled a consumer: its queue may have been deleted");
                 }
@@ -64,9 +75,9 @@ impl Consumer {
             };
             let stamp = self.payload.verify(body).context("a message arrived damaged")?;
             batch.add(Count::one(stamp.checksum()), 1);
-            match self.send_times.last_mut() {
-                Some((sent_at, messages)) if *sent_at == stamp.sent_at => *messages += 1,
-                _ => self.send_times.push((stamp.sent_at, 1)),
+            match self.due_times.last_mut() {
+                Some((due_at, messages)) if *due_at == stamp.due_at => *messages += 1,
+                _ => self.due_times.push((stamp.due_at, 1)),
             }
             if self.acks {
                 // One ack for each message, as a worker sends, though `multiple` would be faster.
@@ -76,14 +87,21 @@ impl Consumer {
         Ok(batch)
     }
 
-    fn record(&mut self, batch: Count, tally: &Tally) {
+    fn record(&mut self, batch: Count, tally: &Tally) -> Result<()> {
         let now = tally.elapsed();
         let mut totals = tally.totals();
         totals.received.add(batch, 1);
         totals.progressed_at(now);
-        for (sent_at, messages) in self.send_times.drain(..) {
-            let latency = (now.as_nanos() as u64).saturating_sub(sent_at);
-            totals.latencies.saturating_record_n(latency, messages);
+        for (due_at, messages) in self.due_times.drain(..) {
+            let now = now.as_nanos() as u64;
+            let early = due_at.saturating_sub(now);
+            ensure!(
+                early <= EARLINESS_ALLOWED_NS,
+                "a delayed message came {} ms early",
+                early / 1_000_000
+            );
+            totals.latencies.saturating_record_n(now.saturating_sub(due_at), messages);
         }
+        Ok(())
     }
 }

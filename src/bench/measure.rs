@@ -28,7 +28,7 @@ pub async fn measure(url: &AmqpUrl, workload: Workload, topology: &Topology) -> 
     let (mut consumers, mut producers) = (Vec::new(), Vec::new());
     for index in 0..workload.consumers {
         let queues = topology.queues_of(index);
-        consumers.push(Consumer::connect(url, queues, workload.prefetch, payload.clone()).await?);
+        consumers.push(Consumer::connect(url, queues, workload, payload.clone()).await?);
     }
     for index in 0..workload.producers {
         producers.push(Producer::connect(url, index, workload, topology, payload.clone()).await?);
@@ -61,7 +61,9 @@ pub async fn measure(url: &AmqpUrl, workload: Workload, topology: &Topology) -> 
     let _: Result<Vec<Result<()>>, _> = timeout(GOODBYE_LIMIT, tasks.join_all()).await;
 
     let totals = tally.totals();
-    totals.verify()?;
+    if workload.consumers > 0 {
+        totals.verify()?;
+    }
     Ok(Report::new(workload, &totals))
 }
 
@@ -84,28 +86,35 @@ async fn watch_until_complete(workload: &Workload, tally: &Tally) -> Result<()> 
     loop {
         sleep(CHECK_EVERY).await;
         let now = tally.elapsed();
-        let received = {
+        let moved = {
             let totals = tally.totals();
-            if totals.is_complete() {
+            if totals.producers_at_work == 0 && missing(workload, &totals) == 0 {
                 return Ok(());
             }
-            check_for_stall(&totals, now)?;
-            totals.received.messages as f64
+            check_for_stall(workload, &totals, now)?;
+            totals.moved(workload) as f64
         };
         let done = match workload.length {
             Length::Time(duration) => now.div_duration_f64(duration),
-            Length::Messages(count) => received / workload.copies() as f64 / count as f64,
+            Length::Messages(count) => moved / workload.copies() as f64 / count as f64,
         };
         bar.set_position((done.min(1.0) * BAR_STEPS as f64) as u64);
-        bar.set_message(format!("{}/s", HumanCount((received / now.as_secs_f64()) as u64)));
+        bar.set_message(format!("{}/s", HumanCount((moved / now.as_secs_f64()) as u64)));
     }
 }
 
-fn check_for_stall(totals: &Totals, now: Duration) -> Result<()> {
-    if now < totals.last_progress + STALL_LIMIT {
+/// The deliveries that the run has yet to wait for.
+fn missing(workload: &Workload, totals: &Totals) -> u64 {
+    if workload.consumers == 0 { 0 } else { totals.backlog() }
+}
+
+fn check_for_stall(workload: &Workload, totals: &Totals, now: Duration) -> Result<()> {
+    let missing = missing(workload, totals);
+    let excused = if missing > 0 { workload.longest_delay() } else { Duration::ZERO };
+    if now < totals.last_progress + excused + STALL_LIMIT {
         return Ok(());
     }
-    let cause = match (&totals.blocked, totals.backlog()) {
+    let cause = match (&totals.blocked, missing) {
         (Some(reason), _) => format!("the broker has blocked publishing ({reason})"),
         (None, 0) => "confirms are missing".to_owned(),
         (None, missing) => {

@@ -5,6 +5,7 @@ mod interrupt;
 mod measure;
 mod payload;
 mod producer;
+mod properties;
 mod report;
 mod tally;
 mod topology;
@@ -29,6 +30,9 @@ pub struct Args {
     /// Print a line of JSON for each workload instead of a table
     #[arg(long)]
     json: bool,
+    /// Leave the queues on the broker, with whatever is in them
+    #[arg(long)]
+    keep: bool,
     #[command(flatten)]
     broker: BrokerArgs,
     #[command(flatten, next_help_heading = "Changes to every workload")]
@@ -38,9 +42,10 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let url = args.broker.url()?;
     let workloads = workload::select(&args.workloads, &args.overrides);
+    workloads.iter().try_for_each(|workload| workload.check().context(workload.name))?;
     let interrupt = Interrupt::listen()?;
     for (index, workload) in workloads.into_iter().enumerate() {
-        let report = run_one(&url, workload, &interrupt).await.context(workload.name)?;
+        let report = run_one(&url, workload, args.keep, &interrupt).await.context(workload.name)?;
         if args.json {
             writeln!(stdout(), "{}", serde_json::to_string(&report)?)?;
         } else if index == 0 {
@@ -52,14 +57,21 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-async fn run_one(url: &AmqpUrl, workload: Workload, interrupt: &Interrupt) -> Result<Report> {
+async fn run_one(
+    url: &AmqpUrl,
+    workload: Workload,
+    keep: bool,
+    interrupt: &Interrupt,
+) -> Result<Report> {
     let mut topology = Topology::new(workload);
     let report = async {
         topology.declare(url, interrupt).await?;
         interrupt.guard(measure::measure(url, workload, &topology)).await
     };
     let report = report.await;
-    if let Err(error) = topology.delete(url).await {
+    if keep {
+        topology.keep();
+    } else if let Err(error) = topology.delete(url).await {
         eprintln!("warren: cannot delete the queues {}-*: {error}", topology.name());
     }
     report

@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use tokio::task::spawn_blocking;
 use warren_client::{AmqpUrl, ConfirmWindow, Connection, Event, Message, Outcome};
-use warren_wire::{Method, Properties};
+use warren_wire::Method;
 
 use super::payload::{Payload, Stamp};
+use super::properties::Template;
 use super::tally::{Count, Tally};
 use super::topology::Topology;
 use super::workload::{Length, Workload};
@@ -26,7 +27,7 @@ pub struct Producer {
     payload: Payload,
     exchange: String,
     routing_keys: Rotation<String>,
-    properties: Rotation<Vec<u8>>,
+    properties: Rotation<Template>,
     window: Option<ConfirmWindow<()>>,
     sent: u64,
 }
@@ -52,7 +53,7 @@ impl Producer {
             payload,
             exchange: topology.exchange().to_owned(),
             routing_keys: Rotation::new(topology.routing_keys(), index),
-            properties: Rotation::new(properties_by_priority(&workload), index),
+            properties: Rotation::new(Template::for_each_priority(&workload), index),
             window,
             sent: 0,
         })
@@ -94,7 +95,8 @@ impl Producer {
             rate => self.share((now.as_secs_f64() * f64::from(rate)).ceil() as u64) - self.sent,
         };
         let max_backlog = MAX_BACKLOG_MESSAGES.min(MAX_BACKLOG_BYTES / u64::from(workload.size));
-        Some(if tally.totals().backlog() > max_backlog { 0 } else { unsent.min(due) })
+        let is_ahead = workload.consumers > 0 && tally.totals().backlog() > max_backlog;
+        Some(if is_ahead { 0 } else { unsent.min(due) })
     }
 
     /// Our part of `total` messages, when they are dealt out to the producers in turn.
@@ -108,14 +110,21 @@ impl Producer {
 
     fn publish_batch(&mut self, allowance: u64, tally: &Tally) {
         let (now, mut batch) = (tally.elapsed(), Count::default());
-        let sent_at = now.as_nanos() as u64;
+        let Workload { delay_ms, delay_spread_ms, producers, .. } = self.workload;
+        let now_ns = now.as_nanos() as u64;
         while batch.messages < allowance && self.has_room() {
+            let serial = self.sent * u64::from(producers) + u64::from(self.index);
             self.sent += 1;
-            let stamp = Stamp { sent_at, serial: u64::from(self.index) << 48 | self.sent };
+            let delay_ms = match delay_spread_ms {
+                0 => delay_ms,
+                spread => delay_ms + fastrand::u64(..=spread),
+            };
+            let due_at = now_ns.saturating_add(delay_ms.saturating_mul(1_000_000));
+            let stamp = Stamp { due_at, serial };
             let message = Message {
                 exchange: self.exchange.as_bytes(),
                 routing_key: self.routing_keys.next().as_bytes(),
-                properties: self.properties.next(),
+                properties: self.properties.next().filled(serial, delay_ms),
                 body: self.payload.stamped(stamp),
             };
             self.connection.publish(&message, false);
@@ -155,15 +164,6 @@ impl Producer {
     }
 }
 
-fn properties_by_priority(workload: &Workload) -> Vec<Vec<u8>> {
-    let delivery_mode = Some(if workload.persistent { 2 } else { 1 });
-    let encode = |priority| Properties { delivery_mode, priority, ..Default::default() }.encode();
-    match workload.priorities {
-        0 => vec![encode(None)],
-        levels => (0..levels).map(Some).map(encode).collect(),
-    }
-}
-
 /// Hands out its items in turn, for ever.
 struct Rotation<T> {
     items: Vec<T>,
@@ -175,8 +175,8 @@ impl<T> Rotation<T> {
         Self { position: usize::from(start) % items.len(), items }
     }
 
-    fn next(&mut self) -> &T {
+    fn next(&mut self) -> &mut T {
         self.position = if self.position + 1 == self.items.len() { 0 } else { self.position + 1 };
-        &self.items[self.position]
+        &mut self.items[self.position]
     }
 }

@@ -12,7 +12,8 @@ pub struct Report {
     messages: u64,
     seconds: f64,
     messages_per_second: u64,
-    latency_us: Latency,
+    /// `None` if nothing was consumed.
+    latency_us: Option<Latency>,
 }
 
 #[derive(Serialize)]
@@ -26,27 +27,31 @@ struct Latency {
 
 impl Report {
     pub fn new(workload: Workload, totals: &Totals) -> Self {
-        let (messages, seconds) = (totals.received.messages, totals.last_progress.as_secs_f64());
+        let (messages, seconds) = (totals.moved(&workload), totals.last_progress.as_secs_f64());
         let micros = |quantile| totals.latencies.value_at_quantile(quantile) / 1000;
         Self {
             workload,
             messages,
             seconds,
             messages_per_second: (messages as f64 / seconds).round() as u64,
-            latency_us: Latency {
+            latency_us: (workload.consumers > 0).then(|| Latency {
                 p50: micros(0.5),
                 p90: micros(0.9),
                 p99: micros(0.99),
                 p999: micros(0.999),
                 max: micros(1.0),
-            },
+            }),
         }
     }
 
     pub fn row(&self) -> String {
-        let Latency { p50, p90, p99, p999, max } = self.latency_us;
         let counts = [self.messages, self.messages_per_second].map(|n| HumanCount(n).to_string());
-        let millis = [p50, p90, p99, p999, max].map(|micros| format!("{:.2}", micros as f64 / 1e3));
+        let millis = match self.latency_us {
+            Some(Latency { p50, p90, p99, p999, max }) => {
+                [p50, p90, p99, p999, max].map(|micros| format!("{:.2}", micros as f64 / 1e3))
+            }
+            None => ["-"; 5].map(String::from),
+        };
         columns(self.workload.name, &counts, &millis)
     }
 }

@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use parking_lot::{Mutex, MutexGuard};
 
+use super::workload::Workload;
+
 pub struct Tally {
     started: Instant,
     totals: Mutex<Totals>,
@@ -19,7 +21,7 @@ pub struct Totals {
     pub producers_at_work: u16,
     /// The time of the latest publish, confirm or delivery.
     pub last_progress: Duration,
-    /// In nanoseconds, from publish to delivery.
+    /// In nanoseconds, from when a message was due to its delivery.
     pub latencies: Histogram<u64>,
     /// The reason that the broker last gave for blocking a producer.
     pub blocked: Option<String>,
@@ -75,8 +77,9 @@ impl Totals {
         self.last_progress = self.last_progress.max(now);
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.producers_at_work == 0 && self.backlog() == 0
+    /// Deliveries or, in a run that only fills its queues, the messages put there.
+    pub fn moved(&self, workload: &Workload) -> u64 {
+        if workload.consumers == 0 { self.expected.messages } else { self.received.messages }
     }
 
     pub fn verify(&self) -> Result<()> {

@@ -5,6 +5,7 @@ use warren_client::{AmqpUrl, Connection};
 use warren_wire::{Method, Table, TableBuf, Value};
 
 use super::interrupt::Interrupt;
+use super::properties::GROUP_HEADER;
 use super::workload::{QueueType, Routing, Workload};
 
 pub struct Topology {
@@ -66,6 +67,16 @@ impl Topology {
         Ok(connection.close().await?)
     }
 
+    /// Says what is left on the broker, as its name is random.
+    pub fn keep(&self) {
+        let name = &self.name;
+        match self.workload.queues - 1 {
+            _ if !self.touched => {}
+            0 => eprintln!("warren: kept queue {name}-0"),
+            last => eprintln!("warren: kept queues {name}-0 to {name}-{last}"),
+        }
+    }
+
     /// Connects afresh, because the run may have ended with its connections broken or blocked.
     pub async fn delete(&self, url: &AmqpUrl) -> Result<()> {
         if !self.touched {
@@ -112,6 +123,25 @@ impl Topology {
     }
 
     fn queue_arguments(&self) -> TableBuf {
+        let Workload { retry, deduplicate_ms, groups, group_concurrency, .. } = self.workload;
+        let mut arguments = self.type_arguments();
+        if retry {
+            arguments.push("x-delayed-retry-min", Value::I32(1));
+        }
+        if deduplicate_ms > 0 {
+            arguments.push("x-message-deduplication", Value::Bool(true));
+            arguments.push("x-cache-ttl", Value::I64(deduplicate_ms as i64));
+        }
+        if groups > 0 {
+            arguments.push("x-group-header", Value::text(GROUP_HEADER));
+        }
+        if group_concurrency > 0 {
+            arguments.push("x-group-concurrency", Value::I64(group_concurrency.into()));
+        }
+        arguments
+    }
+
+    fn type_arguments(&self) -> TableBuf {
         let of_type = |name| TableBuf::default().with("x-queue-type", Value::text(name));
         match (self.workload.queue_type, self.workload.priorities) {
             // A quorum queue has priorities unasked, and RabbitMQ refuses the argument there.

@@ -8,6 +8,7 @@ use clap::{ValueEnum, value_parser};
 use serde::Serialize;
 
 use super::payload;
+use crate::field::parse_time;
 
 /// The shape of a load. [`Overrides`] describes each field.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
@@ -24,6 +25,12 @@ pub struct Workload {
     pub rate: u32,
     pub queue_type: QueueType,
     pub persistent: bool,
+    pub delay_ms: u64,
+    pub delay_spread_ms: u64,
+    pub retry: bool,
+    pub deduplicate_ms: u64,
+    pub groups: u32,
+    pub group_concurrency: u32,
     #[serde(skip)]
     pub length: Length,
 }
@@ -66,6 +73,12 @@ const TRANSIENT: Workload = Workload {
     rate: 0,
     queue_type: QueueType::Classic,
     persistent: false,
+    delay_ms: 0,
+    delay_spread_ms: 0,
+    retry: false,
+    deduplicate_ms: 0,
+    groups: 0,
+    group_concurrency: 0,
     length: Length::Time(Duration::from_secs(3)),
 };
 
@@ -81,6 +94,7 @@ const DURABLE: Workload = Workload {
 
 const CLASSIC: Workload = Workload { size: 256, queue_type: QueueType::Classic, ..DURABLE };
 
+/// What any broker can run.
 #[rustfmt::skip]
 const WORKLOADS: [Workload; 12] = [
     TRANSIENT,
@@ -97,6 +111,14 @@ const WORKLOADS: [Workload; 12] = [
     Workload { name: "latency", rate: 5000, ..DURABLE },
 ];
 
+/// What needs Warren's own arguments and headers.
+const FEATURES: [Workload; 4] = [
+    Workload { name: "delay", delay_ms: 20, ..DURABLE },
+    Workload { name: "retry", retry: true, ..DURABLE },
+    Workload { name: "deduplication", deduplicate_ms: 60_000, ..DURABLE },
+    Workload { name: "groups", groups: 1000, ..DURABLE },
+];
+
 const ALL: &str = "all";
 
 #[derive(clap::Args)]
@@ -107,8 +129,8 @@ pub struct Overrides {
     /// Publishing connections
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     producers: Option<u16>,
-    /// Consuming connections, spread over the queues
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..))]
+    /// Consuming connections, spread over the queues; 0 to fill the queues and not drain them
+    #[arg(long, value_name = "N")]
     consumers: Option<u16>,
     /// Unconfirmed messages that each producer may have; 0 for no confirms
     #[arg(long, value_name = "N")]
@@ -134,6 +156,24 @@ pub struct Overrides {
     /// Whether messages have delivery mode 2
     #[arg(long, value_name = "BOOL")]
     persistent: Option<bool>,
+    /// How long the broker holds each message, such as 20ms or 1h
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    delay: Option<Duration>,
+    /// Add a random time of up to this to each message's delay
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    delay_spread: Option<Duration>,
+    /// Whether each message is nacked once, waits 1 ms, and is then acked
+    #[arg(long, value_name = "BOOL")]
+    retry: Option<bool>,
+    /// Give each message its own deduplication key, which is kept this long; 0s for no keys
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    deduplicate: Option<Duration>,
+    /// Groups, used in turn; 0 for none
+    #[arg(long, value_name = "N")]
+    groups: Option<u32>,
+    /// Messages of one group that may be in flight; 0 for any number
+    #[arg(long, value_name = "N")]
+    group_concurrency: Option<u32>,
     /// How long to publish [default: 3]
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     duration: Option<Duration>,
@@ -148,11 +188,29 @@ impl Workload {
     pub fn copies(&self) -> u64 {
         if self.routing == Routing::Fanout { self.queues.into() } else { 1 }
     }
+
+    pub fn longest_delay(&self) -> Duration {
+        Duration::from_millis(self.delay_ms + self.delay_spread_ms)
+    }
+
+    /// Refuses a shape that would measure something other than what it says.
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            !self.retry || self.prefetch > 0,
+            "a retry takes a nack, so --prefetch cannot be 0"
+        );
+        ensure!(
+            self.group_concurrency == 0 || self.groups > 0,
+            "--group-concurrency needs --groups"
+        );
+        Ok(())
+    }
 }
 
 impl Overrides {
     fn apply(&self, base: Workload) -> Workload {
         let length = self.count.map(Length::Messages).or(self.duration.map(Length::Time));
+        let millis = |time: Duration| time.as_millis() as u64;
         Workload {
             name: base.name,
             size: self.size.unwrap_or(base.size),
@@ -166,21 +224,28 @@ impl Overrides {
             rate: self.rate.unwrap_or(base.rate),
             queue_type: self.queue_type.unwrap_or(base.queue_type),
             persistent: self.persistent.unwrap_or(base.persistent),
+            delay_ms: self.delay.map_or(base.delay_ms, millis),
+            delay_spread_ms: self.delay_spread.map_or(base.delay_spread_ms, millis),
+            retry: self.retry.unwrap_or(base.retry),
+            deduplicate_ms: self.deduplicate.map_or(base.deduplicate_ms, millis),
+            groups: self.groups.unwrap_or(base.groups),
+            group_concurrency: self.group_concurrency.unwrap_or(base.group_concurrency),
             length: length.unwrap_or(base.length),
         }
     }
 }
 
 pub fn names() -> PossibleValuesParser {
-    PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name).chain([ALL]))
+    let names = WORKLOADS.iter().chain(&FEATURES).map(|workload| workload.name);
+    PossibleValuesParser::new(names.chain([ALL]))
 }
 
 pub fn select(names: &[String], overrides: &Overrides) -> Vec<Workload> {
-    names
-        .iter()
-        .flat_map(|name| WORKLOADS.iter().filter(move |known| name == known.name || name == ALL))
-        .map(|&workload| overrides.apply(workload))
-        .collect()
+    let named = |name: &String| match name.as_str() {
+        ALL => WORKLOADS.to_vec(),
+        _ => WORKLOADS.into_iter().chain(FEATURES).filter(|known| known.name == name).collect(),
+    };
+    names.iter().flat_map(named).map(|workload| overrides.apply(workload)).collect()
 }
 
 fn parse_seconds(text: &str) -> Result<Duration> {
@@ -234,13 +299,17 @@ mod tests {
         for arguments in [
             "durabel",
             "--size 15",
-            "--consumers 0",
+            "--producers 0",
+            "--delay 20",
             "--queues 0",
             "--duration 0",
             "--duration nan",
             "--count 1 --duration 1",
         ] {
             assert!(parse(arguments).is_err(), "{arguments}");
+        }
+        for arguments in ["retry --prefetch 0", "--group-concurrency 1"] {
+            assert!(parse(arguments).unwrap()[0].check().is_err(), "{arguments}");
         }
     }
 }

@@ -20,6 +20,7 @@ pub struct Message<'a> {
 pub enum Event<'a> {
     Delivery {
         tag: u64,
+        redelivered: bool,
         message: Message<'a>,
     },
     /// A mandatory message that reached no queue.
@@ -47,8 +48,8 @@ enum Awaiting {
 /// What has come of a message so far. Its buffers serve one message after another.
 #[derive(Default)]
 struct PartialMessage {
-    /// `None` for a returned message.
-    delivery_tag: Option<u64>,
+    /// The tag and `redelivered`, or `None` for a returned message.
+    delivery: Option<(u64, bool)>,
     exchange: Vec<u8>,
     routing_key: Vec<u8>,
     properties: Vec<u8>,
@@ -91,8 +92,15 @@ impl Inbox {
                 (FrameKind::Heartbeat, awaiting) => awaiting,
                 (FrameKind::Method, _) => {
                     match Method::decode(frame.payload).map_err(Error::Malformed)? {
-                        Method::BasicDeliver { delivery_tag, exchange, routing_key, .. } => {
-                            self.partial.begin(Some(delivery_tag), exchange, routing_key);
+                        Method::BasicDeliver {
+                            delivery_tag,
+                            redelivered,
+                            exchange,
+                            routing_key,
+                            ..
+                        } => {
+                            let delivery = Some((delivery_tag, redelivered));
+                            self.partial.begin(delivery, exchange, routing_key);
                         }
                         Method::BasicReturn { exchange, routing_key, .. } => {
                             self.partial.begin(None, exchange, routing_key);
@@ -131,8 +139,8 @@ impl Inbox {
 
 impl PartialMessage {
     #[inline]
-    fn begin(&mut self, delivery_tag: Option<u64>, exchange: &[u8], routing_key: &[u8]) {
-        self.delivery_tag = delivery_tag;
+    fn begin(&mut self, delivery: Option<(u64, bool)>, exchange: &[u8], routing_key: &[u8]) {
+        self.delivery = delivery;
         exchange.clone_into(&mut self.exchange);
         routing_key.clone_into(&mut self.routing_key);
         self.body.clear();
@@ -153,8 +161,8 @@ impl PartialMessage {
             properties: &self.properties,
             body,
         };
-        match self.delivery_tag {
-            Some(tag) => Event::Delivery { tag, message },
+        match self.delivery {
+            Some((tag, redelivered)) => Event::Delivery { tag, redelivered, message },
             None => Event::Returned(message),
         }
     }
@@ -177,10 +185,11 @@ mod tests {
         for (tag, body) in [(1, &[7; 100][..]), (2, b""), (3, b"short")] {
             let message =
                 Message { exchange: b"", routing_key: b"jobs", properties: &[0, 0], body };
+            let redelivered = tag == 2;
             let deliver = Method::BasicDeliver {
                 consumer_tag: b"c",
                 delivery_tag: tag,
-                redelivered: false,
+                redelivered,
                 exchange: message.exchange,
                 routing_key: message.routing_key,
             };
@@ -193,7 +202,10 @@ mod tests {
                 assert_eq!(inbox.next_event().unwrap(), None);
                 feed(&mut inbox, &[byte]);
             }
-            assert_eq!(inbox.next_event().unwrap(), Some(Event::Delivery { tag, message }));
+            assert_eq!(
+                inbox.next_event().unwrap(),
+                Some(Event::Delivery { tag, redelivered, message })
+            );
         }
     }
 
