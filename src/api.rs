@@ -1,6 +1,6 @@
 //! How commands call a broker's HTTP API.
 
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -23,8 +23,16 @@ pub struct Api {
 
 impl Api {
     pub fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
-        let answer = std::io::BufReader::new(self.call(Method::GET, path, None)?);
-        serde_json::from_reader(answer).context("the answer is not one that Warren gives")
+        self.query(path, &[])
+    }
+
+    /// A GET with a query string.
+    pub fn query<T: DeserializeOwned>(&self, path: &[&str], query: &[(&str, &str)]) -> Result<T> {
+        parse(self.send(Method::GET, path, query, None)?)
+    }
+
+    pub fn post<T: DeserializeOwned>(&self, path: &[&str], body: Value) -> Result<T> {
+        parse(self.call(Method::POST, path, Some(body))?)
     }
 
     /// `path` is what follows `/api`, and may hold any text.
@@ -32,6 +40,16 @@ impl Api {
         &self,
         method: Method,
         path: &[&str],
+        body: Option<Value>,
+    ) -> Result<impl Read + use<>> {
+        self.send(method, path, &[], body)
+    }
+
+    fn send(
+        &self,
+        method: Method,
+        path: &[&str],
+        query: &[(&str, &str)],
         body: Option<Value>,
     ) -> Result<impl Read + use<>> {
         let url = Url::parse(&self.http_url).ok().filter(|url| url.scheme() == "http");
@@ -44,11 +62,14 @@ impl Api {
             [user, ":", password].into_iter().flat_map(percent_decode_str).collect();
         let base =
             format!("{}{}", url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
-        let path =
-            path.iter().map(|part| format!("/{}", utf8_percent_encode(part, NON_ALPHANUMERIC)));
+        let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
+        let path = path.iter().map(|part| format!("/{}", encode(part)));
+        let query = query.iter().enumerate().map(|(index, (name, value))| {
+            format!("{}{name}={}", if index == 0 { '?' } else { '&' }, encode(value))
+        });
         let request = Request::builder()
             .method(method)
-            .uri(format!("{base}/api{}", String::from_iter(path)))
+            .uri(format!("{base}/api{}", String::from_iter(path.chain(query))))
             .header("Authorization", format!("Basic {}", STANDARD.encode(login)))
             .header("Content-Type", "application/json")
             .body(body.map(|body| body.to_string()).unwrap_or_default())?;
@@ -70,4 +91,9 @@ impl Api {
             }
         }
     }
+}
+
+fn parse<T: DeserializeOwned>(answer: impl Read) -> Result<T> {
+    serde_json::from_reader(BufReader::new(answer))
+        .context("the answer is not one that Warren gives")
 }

@@ -5,6 +5,7 @@ mod backup;
 mod bench;
 mod client;
 mod cluster;
+mod dead;
 mod field;
 mod progress;
 mod publish;
@@ -23,6 +24,8 @@ enum Command {
     Serve(Box<serve::Settings>),
     /// Publish one message, or each line of standard input, to a queue
     Publish(publish::Args),
+    /// List, redrive or drop the messages that a queue has set aside
+    Dead(dead::Args),
     /// Measure the rate and latency of any AMQP 0-9-1 broker
     Bench(bench::Args),
     /// Look at a cluster, change its members, or recover it
@@ -55,6 +58,7 @@ fn run() -> anyhow::Result<()> {
     match Command::from_arg_matches(&matches)? {
         Command::Serve(settings) => serve::run(&settings),
         Command::Publish(args) => client::block_on(publish::run(args)),
+        Command::Dead(args) => dead::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Backup(args) => backup::backup(args),
         Command::Restore(args) => backup::restore(args),

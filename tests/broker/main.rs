@@ -16,6 +16,7 @@ mod commands;
 mod consumers;
 mod crashes;
 mod damage;
+mod dead;
 mod declaring;
 mod expiry;
 mod flow_control;
