@@ -12,6 +12,7 @@ mod publish;
 mod queue;
 mod serve;
 mod verify;
+mod work;
 
 use std::process::ExitCode;
 
@@ -24,6 +25,8 @@ enum Command {
     Serve(Box<serve::Settings>),
     /// Publish one message, or each line of standard input, to a queue
     Publish(publish::Args),
+    /// Run a command for each message of a queue
+    Work(work::Args),
     /// List, redrive or drop the messages that a queue has set aside
     Dead(dead::Args),
     /// Measure the rate and latency of any AMQP 0-9-1 broker
@@ -58,6 +61,7 @@ fn run() -> anyhow::Result<()> {
     match Command::from_arg_matches(&matches)? {
         Command::Serve(settings) => serve::run(&settings),
         Command::Publish(args) => client::block_on(publish::run(args)),
+        Command::Work(args) => client::block_on(work::run(args)),
         Command::Dead(args) => dead::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Backup(args) => backup::backup(args),

@@ -26,3 +26,4 @@ mod restarts;
 mod routing;
 mod settings;
 mod transactions;
+mod work;

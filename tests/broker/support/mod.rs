@@ -7,6 +7,7 @@ mod command;
 mod network;
 mod process;
 mod raw;
+mod worker;
 
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,7 @@ pub use self::cluster::{Cluster, NAMES, SPARE};
 pub use self::command::{Finished, finish, warren};
 pub use self::process::{Places, Process};
 pub use self::raw::Raw;
+pub use self::worker::{Relay, Worker};
 
 /// Only a test that fails waits this long.
 pub const DEADLINE: Duration = Duration::from_secs(30);
