@@ -89,7 +89,9 @@ impl<'a> Queue<'a> {
             return Ok(State::Parked);
         }
         let first = self.browse(State::Ready, 1).next().transpose()?;
-        let is_dead = first.is_some_and(|message| message["source_queue"].is_string());
+        let source = first.as_ref().and_then(|message| message["source_queue"].as_str());
+        // One that died in this very queue has been sent back, and is a live job again.
+        let is_dead = source.is_some_and(|source| source != self.name);
         Ok(if is_dead { State::Ready } else { State::Parked })
     }
 

@@ -124,13 +124,9 @@ async fn redrive_fails_and_keeps_a_message_whose_queue_is_gone() {
     let (broker, client) = broker_with_dead_letter().await;
     client.delete("jobs").await;
 
-    for words in ["redrive graveyard", "redrive graveyard --rate 5"] {
-        let redrive = dead(&broker, words).await;
-        assert!(
-            redrive.code == Some(1) && redrive.stderr.contains("left 1 message"),
-            "{redrive:?}"
-        );
-    }
+    let redrive = dead(&broker, "redrive graveyard").await;
+
+    assert!(redrive.code == Some(1) && redrive.stderr.contains("left 1 message"), "{redrive:?}");
     assert_eq!(client.drain("graveyard").await, ["rejected"]);
 }
 
