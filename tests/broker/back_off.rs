@@ -68,6 +68,7 @@ async fn a_queue_with_its_own_limit_retries_at_once() {
     let seen = work(&client, &mut jobs, 1100).await;
 
     assert_eq!(seen.last().unwrap(), "good");
+    assert_eq!(broker.queue("jobs").describe().await["arguments"]["x-delivery-limit"], -1);
 }
 
 #[tokio::test]

@@ -47,6 +47,7 @@ async fn quorum_queue_parks_a_message_after_21_deliveries_by_default() {
 
     let client = broker.client().await;
     assert_holds_only_parked(&client, "jobs").await;
+    assert_eq!(broker.queue("jobs").only("parked").await["failures"], 21);
 }
 
 #[tokio::test]
@@ -81,6 +82,7 @@ async fn message_in_a_dead_letter_cycle_is_parked_where_the_cycle_would_close() 
 
     broker.wait_for_log("parked").await;
     assert_holds_only_parked(&client, "pong").await;
+    assert_eq!(broker.queue("pong").count("messages_parked").await, 1);
     assert_eq!(client.delete_if_empty("ping").await.unwrap(), 0);
 }
 

@@ -63,6 +63,18 @@ impl Client {
         in_time(self.spare_channel().await.queue_declare(queue.into(), options, arguments)).await
     }
 
+    /// Each of these values must be refused, among arguments that are sound without it.
+    pub async fn assert_refuses(&self, name: &str, values: &[AMQPValue], others: &FieldTable) {
+        for value in values {
+            let mut arguments = others.clone();
+            arguments.insert(name.into(), value.clone());
+            let declared =
+                self.try_declare("refused", QueueDeclareOptions::durable(), arguments).await;
+            assert!(declared.is_err(), "{name} took {value:?}");
+            assert_refused_naming(declared, name);
+        }
+    }
+
     pub async fn declare_exchange(&self, name: &str, kind: &str) {
         self.declare_exchange_with(name, kind, true, FieldTable::default()).await;
     }
@@ -74,13 +86,32 @@ impl Client {
         durable: bool,
         arguments: FieldTable,
     ) {
+        self.try_declare_exchange(name, kind, durable, arguments).await.unwrap();
+    }
+
+    pub async fn try_declare_exchange(
+        &self,
+        name: &str,
+        kind: &str,
+        durable: bool,
+        arguments: FieldTable,
+    ) -> lapin::Result<()> {
         let (kind, options) = (
             ExchangeKind::Custom(kind.into()),
             ExchangeDeclareOptions { durable, ..<_>::default() },
         );
-        in_time(self.channel.exchange_declare(name.into(), kind, options, arguments))
-            .await
-            .unwrap();
+        let channel = self.spare_channel().await;
+        in_time(channel.exchange_declare(name.into(), kind, options, arguments)).await
+    }
+
+    /// An `x-delayed-message` exchange that routes as this kind does.
+    pub async fn declare_delayed_exchange(&self, name: &str, kind: &str) {
+        let routing = arguments([("x-delayed-type", string(kind))]);
+        self.declare_exchange_with(name, "x-delayed-message", true, routing).await;
+    }
+
+    pub async fn delete_exchange(&self, name: &str) {
+        in_time(self.channel.exchange_delete(name.into(), <_>::default())).await.unwrap();
     }
 
     pub async fn bind(&self, queue: &str, exchange: &str, key: &str) {
@@ -167,6 +198,44 @@ impl Client {
         }
     }
 
+    pub async fn put_with(&self, queue: &str, body: &str, properties: BasicProperties) {
+        self.publish_with("", queue, body, properties).await;
+    }
+
+    /// Sends them all before it waits for their confirms.
+    pub async fn put_many(&self, queue: &str, bodies: &[String], properties: BasicProperties) {
+        let mut confirms = Vec::new();
+        for body in bodies {
+            let (exchange, options) = Default::default();
+            let publish = self.channel.basic_publish(
+                exchange,
+                queue.into(),
+                options,
+                body.as_bytes(),
+                properties.clone(),
+            );
+            confirms.push(in_time(publish).await.unwrap());
+        }
+        for confirm in confirms {
+            assert!(in_time(confirm).await.unwrap().is_ack());
+        }
+    }
+
+    /// Whether the publish is confirmed, and not nacked.
+    pub async fn is_taken(&self, queue: &str, body: &str) -> bool {
+        self.offer("", queue, body, BasicProperties::default()).await.unwrap().is_ack()
+    }
+
+    /// Lets this much of the broker's own time go by: as long as it takes to expire a message.
+    pub async fn let_pass(&self, millis: i32) {
+        self.declare("bell").await;
+        self.declare_with("timer", dead_letter_to("bell", [("x-message-ttl", millis.into())]))
+            .await;
+        self.put("timer", &["ring"]).await;
+        self.ack(&self.get("bell").await).await;
+        self.delete("timer").await;
+    }
+
     /// Whether the message reached any queue.
     pub async fn routes(&self, exchange: &str, key: &str) -> bool {
         let outcome = self.offer(exchange, key, key, BasicProperties::default()).await.unwrap();
@@ -181,6 +250,17 @@ impl Client {
     /// Waits for a message, and leaves it unacknowledged.
     pub async fn get(&self, queue: &str) -> Delivery {
         eventually(&format!("a message in {queue}"), async || self.poll(queue, false).await).await
+    }
+
+    /// Waits for a message, which must be this one, and leaves it unacknowledged.
+    pub async fn expect(&self, queue: &str, body: &str) -> Delivery {
+        let delivery = self.get(queue).await;
+        assert_eq!(text(&delivery), body);
+        delivery
+    }
+
+    pub async fn assert_offers_nothing(&self, queue: &str) {
+        assert_eq!(self.poll(queue, false).await.as_ref().map(text), None, "in {queue}");
     }
 
     /// Removes the messages that are ready now.
@@ -215,6 +295,22 @@ impl Client {
         Consumer(in_time(consume).await.unwrap())
     }
 
+    pub async fn try_consume(&self, queue: &str, arguments: FieldTable) -> lapin::Result<Consumer> {
+        let (tag, options) = Default::default();
+        in_time(self.channel.basic_consume(queue.into(), tag, options, arguments))
+            .await
+            .map(Consumer)
+    }
+
+    /// Takes a message on a lease that is about to end, by a consumer that has room for no other.
+    pub async fn take_briefly(&self, queue: &str) -> (Consumer, Delivery) {
+        self.prefetch(1).await;
+        let lease = arguments([("x-visibility-timeout", 50.into())]);
+        let mut consumer = self.try_consume(queue, lease).await.unwrap();
+        let delivery = consumer.next().await;
+        (consumer, delivery)
+    }
+
     pub async fn cancel(&self, consumer: &Consumer) {
         in_time(self.channel.basic_cancel(consumer.0.tag(), <_>::default())).await.unwrap();
     }
@@ -231,9 +327,22 @@ impl Client {
     }
 
     pub async fn reject(&self, delivery: &Delivery) {
-        let options = BasicRejectOptions { requeue: false };
+        self.reject_with(delivery, BasicRejectOptions { requeue: false }).await;
+    }
+
+    pub async fn reject_and_requeue(&self, delivery: &Delivery) {
+        self.reject_with(delivery, BasicRejectOptions { requeue: true }).await;
+    }
+
+    async fn reject_with(&self, delivery: &Delivery, options: BasicRejectOptions) {
         in_time(self.channel.basic_reject(delivery.delivery_tag, options)).await.unwrap();
         self.round_trip().await;
+    }
+
+    /// Says more about a delivery that it holds.
+    pub async fn report(&self, delivery: &Delivery, name: &str, value: AMQPValue) {
+        let tag = delivery.delivery_tag.to_string();
+        self.publish_with("amq.warren.delivery", &tag, "", headers([(name, value)])).await;
     }
 
     /// Makes sure that the broker has acted on all that this connection sent.
@@ -270,12 +379,23 @@ pub fn refusal(error: &lapin::Error) -> (u16, String) {
     (refusal.get_id(), refusal.get_message().to_string())
 }
 
+#[track_caller]
+pub fn assert_refused_naming<T>(result: lapin::Result<T>, name: &str) {
+    let Err(error) = result else { panic!("a bad {name} was accepted") };
+    let (code, why) = refusal(&error);
+    assert!(code == 406 && why.contains(name), "{code} {why} is no 406 that names {name}");
+}
+
 pub fn text(delivery: &Delivery) -> &str {
     str::from_utf8(&delivery.data).unwrap()
 }
 
 pub fn header<'a>(delivery: &'a Delivery, name: &str) -> Option<&'a AMQPValue> {
     delivery.properties.headers().as_ref()?.inner().get(name)
+}
+
+pub fn failures(delivery: &Delivery) -> Option<i64> {
+    header(delivery, "x-delivery-count").map(|count| count.as_long_long_int().unwrap())
 }
 
 /// The queue and the reason.
@@ -301,4 +421,17 @@ pub fn dead_letter_to<const N: usize>(queue: &str, more: [(&str, AMQPValue); N])
     let route =
         [("x-dead-letter-exchange", string("")), ("x-dead-letter-routing-key", string(queue))];
     arguments(route.into_iter().chain(more))
+}
+
+pub fn headers<const N: usize>(entries: [(&str, AMQPValue); N]) -> BasicProperties {
+    BasicProperties::default().with_headers(arguments(entries))
+}
+
+pub fn delayed_by(millis: i64) -> BasicProperties {
+    headers([("x-opt-delivery-delay", millis.into())])
+}
+
+/// So many bodies, which sort in the order that they have.
+pub fn numbers(count: usize) -> Vec<String> {
+    (0..count).map(|number| format!("{number:05}")).collect()
 }

@@ -14,6 +14,7 @@ use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
+use super::queue::Queue;
 use super::{Client, Finished, eventually, finish, in_time, warren};
 
 const LOG_FILE: &str = "stderr.log";
@@ -111,20 +112,34 @@ impl Process {
 
     /// The status and the body of `GET /api/PATH`, as guest. `None` if it does not listen just now.
     pub async fn try_get(&self, path: &str) -> Option<(u16, Value)> {
-        let request =
-            format!("GET /api/{path} HTTP/1.0\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\r\n");
+        self.try_request("GET", path, "").await
+    }
+
+    /// The same for any method, with JSON to send. An answer with no body gives null.
+    pub async fn try_request(&self, method: &str, path: &str, json: &str) -> Option<(u16, Value)> {
+        let request = format!(
+            "{method} /api/{path} HTTP/1.0\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\
+             Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{json}",
+            json.len()
+        );
         let (mut stream, mut response) =
             (TcpStream::connect(self.places.address("http")?).await.ok()?, String::new());
         stream.write_all(request.as_bytes()).await.ok()?;
         in_time(stream.read_to_string(&mut response)).await.ok()?;
         let (head, body) = response.split_once("\r\n\r\n")?;
-        Some((head.split(' ').nth(1)?.parse().unwrap(), serde_json::from_str(body).unwrap()))
+        let body =
+            if body.is_empty() { Value::Null } else { serde_json::from_str(body).expect(body) };
+        Some((head.split(' ').nth(1)?.parse().unwrap(), body))
     }
 
     pub async fn get(&self, path: &str) -> Value {
         let (status, body) = self.try_get(path).await.expect("it listens");
         assert_eq!(status, 200, "{body}");
         body
+    }
+
+    pub fn queue(&self, name: &str) -> Queue<'_> {
+        Queue::new(self, name)
     }
 
     pub async fn is_ready(&self) -> bool {

@@ -113,6 +113,12 @@ impl Raw {
         assert_eq!(method.id(), expected, "{method:?}");
     }
 
+    /// The next two methods are these, in either order.
+    pub async fn expect_both(&mut self, one: MethodId, other: MethodId) {
+        let came = [self.next().await.id(), self.next().await.id()];
+        assert!(came == [one, other] || came == [other, one], "{came:?}");
+    }
+
     /// The code and text of the `connection.close` that comes next.
     pub async fn expect_connection_close(&mut self) -> (u16, String) {
         match self.next().await {
