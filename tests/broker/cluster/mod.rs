@@ -3,6 +3,7 @@
 mod failover;
 mod faults;
 mod history;
+mod jobs;
 mod load;
 mod members;
 mod recovery;
