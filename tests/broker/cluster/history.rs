@@ -2,9 +2,27 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-/// A publisher is one connection, sending to one queue, and numbers its messages from 0.
+/// How many groups each publisher to [`Queue::Grouped`] deals its messages among.
+pub const GROUPS: u32 = 4;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Queue {
+    Plain,
+    /// Nobody works on it until the end, so that there is data to lose.
+    Kept,
+    /// Its messages are delayed, leased for a short time and retried after a wait.
+    Timed,
+    /// Its publishers send again whatever was unconfirmed.
+    Deduplicated,
+    /// One message of a group is in flight at a time.
+    Grouped,
+}
+
+/// A publisher sends to one queue, and numbers its messages from 0. It lasts for one connection,
+/// unless its queue is [`Queue::Deduplicated`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Job {
+    pub queue: Queue,
     pub publisher: u32,
     pub number: u32,
 }
@@ -19,7 +37,12 @@ pub enum Seen {
         consumer: u32,
         job: Option<Job>,
         redelivered: bool,
+        /// The connection that published this copy.
+        sender: u32,
+        is_due: bool,
     },
+    /// The ack is about to be sent.
+    Done(Job),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -31,6 +54,10 @@ pub enum Breach {
     Reordered(Job),
     RepeatedUnflagged(Job),
     Nacked(Job),
+    Early(Job),
+    StoredTwice(Job),
+    /// It came before the one ahead of it in its group was done.
+    OutOfTurn(Job),
 }
 
 /// For a history that ends with every queue drained.
@@ -42,14 +69,30 @@ pub fn check(history: &[Seen]) -> Vec<Breach> {
     let (mut sent, mut confirmed) = (HashSet::new(), Vec::new());
     let (mut delivered, mut unflagged, mut had) = (HashSet::new(), HashSet::new(), HashSet::new());
     let (mut latest, mut furthest) = (HashMap::new(), BTreeMap::new());
+    let (mut senders, mut done) = (HashMap::new(), HashSet::new());
     for seen in history {
         match *seen {
             Seen::Sent(job) => drop(sent.insert(job)),
             Seen::Confirmed(job) => confirmed.push(job),
             Seen::Nacked(job) => breaches.push(Breach::Nacked(job)),
-            Seen::Delivered { consumer, job: Some(job), redelivered } if sent.contains(&job) => {
+            Seen::Done(job) => drop(done.insert(job)),
+            Seen::Delivered { consumer, job: Some(job), redelivered, sender, is_due }
+                if sent.contains(&job) =>
+            {
                 delivered.insert(job);
-                let end = furthest.entry(job.publisher).or_insert(0);
+                if !is_due {
+                    breaches.push(Breach::Early(job));
+                }
+                if *senders.entry(job).or_insert(sender) != sender {
+                    breaches.push(Breach::StoredTwice(job));
+                }
+                if job.queue == Queue::Grouped
+                    && let Some(number) = job.number.checked_sub(GROUPS)
+                    && !done.contains(&Job { number, ..job })
+                {
+                    breaches.push(Breach::OutOfTurn(job));
+                }
+                let end = furthest.entry((job.queue, job.publisher)).or_insert(0);
                 *end = job.number.max(*end);
                 let is_new_here = had.insert((consumer, job));
                 if redelivered {
@@ -57,7 +100,9 @@ pub fn check(history: &[Seen]) -> Vec<Breach> {
                 }
                 if !unflagged.insert(job) || !is_new_here {
                     breaches.push(Breach::RepeatedUnflagged(job));
-                } else if latest.insert((consumer, job.publisher), job) > Some(job) {
+                } else if !matches!(job.queue, Queue::Timed | Queue::Grouped)
+                    && latest.insert((consumer, job.publisher), job) > Some(job)
+                {
                     breaches.push(Breach::Reordered(job));
                 }
             }
@@ -65,9 +110,9 @@ pub fn check(history: &[Seen]) -> Vec<Breach> {
         }
     }
     let lost = Vec::from_iter(confirmed.into_iter().filter(|job| delivered.insert(*job)));
-    let before_furthest = furthest
-        .into_iter()
-        .flat_map(|(publisher, end)| (0..end).map(move |number| Job { publisher, number }));
+    let before_furthest = furthest.into_iter().flat_map(|((queue, publisher), end)| {
+        (0..end).map(move |number| Job { queue, publisher, number })
+    });
     breaches.extend(lost.into_iter().map(Breach::Lost));
     breaches.extend(before_furthest.filter(|job| !delivered.contains(job)).map(Breach::Skipped));
     breaches
@@ -77,15 +122,24 @@ mod tests {
     use super::*;
 
     fn job(number: u32) -> Job {
-        Job { publisher: 1, number }
+        Job { queue: Queue::Plain, publisher: 1, number }
+    }
+
+    fn delivery(job: Job, redelivered: bool) -> Seen {
+        Seen::Delivered { consumer: 7, job: Some(job), redelivered, sender: 1, is_due: true }
     }
 
     /// Jobs 0 to 2 are sent, and 0 is confirmed. Each delivery is a consumer, a job and its flag.
     fn check_deliveries(deliveries: &[(u32, u32, bool)]) -> Vec<Breach> {
         let start = [0, 1, 2].map(|number| Seen::Sent(job(number)));
-        let deliveries = deliveries.iter().map(|&(consumer, number, redelivered)| {
-            Seen::Delivered { consumer, job: Some(job(number)), redelivered }
-        });
+        let deliveries =
+            deliveries.iter().map(|&(consumer, number, redelivered)| Seen::Delivered {
+                consumer,
+                job: Some(job(number)),
+                redelivered,
+                sender: 1,
+                is_due: true,
+            });
         check(&Vec::from_iter(start.into_iter().chain([Seen::Confirmed(job(0))]).chain(deliveries)))
     }
 
@@ -110,7 +164,8 @@ mod tests {
             check_deliveries(&[(7, 0, false), (7, 9, true)]),
             [Breach::Invented(Some(job(9)))]
         );
-        let changed = Seen::Delivered { consumer: 7, job: None, redelivered: false };
+        let changed =
+            Seen::Delivered { consumer: 7, job: None, redelivered: false, sender: 1, is_due: true };
         assert_eq!(check(&[changed]), [Breach::Invented(None)]);
     }
 
@@ -130,5 +185,48 @@ mod tests {
     #[test]
     fn finds_a_nack() {
         assert_eq!(check(&[Seen::Sent(job(0)), Seen::Nacked(job(0))]), [Breach::Nacked(job(0))]);
+    }
+
+    #[test]
+    fn lets_delayed_messages_come_in_any_order_but_not_early() {
+        let [first, second] = [0, 1].map(|number| Job { queue: Queue::Timed, ..job(number) });
+        let start = [Seen::Sent(first), Seen::Sent(second), delivery(second, false)];
+        for (is_due, breaches) in [(true, vec![]), (false, vec![Breach::Early(first)])] {
+            let last = Seen::Delivered {
+                consumer: 7,
+                job: Some(first),
+                redelivered: false,
+                sender: 1,
+                is_due,
+            };
+            assert_eq!(check(&[&start[..], &[last]].concat()), breaches);
+        }
+    }
+
+    #[test]
+    fn tells_a_second_copy_from_a_redelivery() {
+        let job = Job { queue: Queue::Deduplicated, ..job(0) };
+        let start = [Seen::Sent(job), Seen::Sent(job), delivery(job, false)];
+        for (sender, breaches) in [(1, vec![]), (2, vec![Breach::StoredTwice(job)])] {
+            let last = Seen::Delivered {
+                consumer: 7,
+                job: Some(job),
+                redelivered: true,
+                sender,
+                is_due: true,
+            };
+            assert_eq!(check(&[&start[..], &[last]].concat()), breaches);
+        }
+    }
+
+    #[test]
+    fn lets_groups_pass_each_other_but_finds_two_of_one_in_flight() {
+        let job = |number| Job { queue: Queue::Grouped, ..job(number) };
+        let mut start = Vec::from_iter((0..=GROUPS).map(|number| Seen::Sent(job(number))));
+        start.extend((0..GROUPS).rev().map(|number| delivery(job(number), false)));
+        for (done, breaches) in [(0, vec![]), (1, vec![Breach::OutOfTurn(job(GROUPS))])] {
+            let end = [Seen::Done(job(done)), delivery(job(GROUPS), false)];
+            assert_eq!(check(&[&start[..], &end].concat()), breaches);
+        }
     }
 }

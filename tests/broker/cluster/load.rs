@@ -5,23 +5,29 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use lapin::BasicProperties;
 use lapin::message::Delivery;
 use lapin::options::BasicNackOptions;
+use lapin::types::FieldTable;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
-use super::history::{self, Job, Seen};
-use crate::support::{Client, Cluster, Places, SPARE, eventually};
+use super::history::{self, GROUPS, Job, Queue, Seen};
+use crate::support::{
+    Client, Cluster, HOUR, Places, ROUNDING, SPARE, arguments, eventually, header, string,
+    unix_millis,
+};
 
-/// The first is worked on all along. The second is kept to the end, so that there is data to lose.
-const QUEUES: [&str; 2] = ["jobs", "kept"];
-const KEPT_EVERY: Duration = Duration::from_millis(20);
+const QUEUES: [Queue; 5] =
+    [Queue::Plain, Queue::Kept, Queue::Timed, Queue::Deduplicated, Queue::Grouped];
+/// The pace of every publisher but the plain queue's.
+const TRICKLE: Duration = Duration::from_millis(20);
 
 const CONFIRM_WINDOW: usize = 20;
 const MOST_BACKLOG: u64 = 5_000;
 const RECONNECT_AFTER: Duration = Duration::from_millis(20);
 
-/// What one node's clients have seen.
+/// What one node's clients have seen. Confirms and deliveries are those of the plain queue.
 #[derive(Clone, Default)]
 pub struct Tally {
     pub confirms: u64,
@@ -48,16 +54,62 @@ pub struct Load {
     workers: JoinSet<()>,
 }
 
+impl Queue {
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+
+    fn arguments(self) -> FieldTable {
+        match self {
+            Self::Plain | Self::Kept => FieldTable::default(),
+            Self::Timed => arguments([
+                ("x-visibility-timeout", 500.into()),
+                ("x-delayed-retry-min", 50.into()),
+                ("x-delayed-retry-max", 400.into()),
+                ("x-delayed-retry-multiplier", 2.into()),
+            ]),
+            Self::Deduplicated => {
+                arguments([("x-message-deduplication", true.into()), ("x-cache-ttl", HOUR.into())])
+            }
+            Self::Grouped => arguments([
+                ("x-group-header", string("group")),
+                ("x-group-concurrency", 1.into()),
+                ("x-delayed-retry-min", 20.into()),
+            ]),
+        }
+    }
+
+    /// Workers fail one delivery in so many.
+    fn odds_of_failure(self) -> u32 {
+        if self == Self::Timed { 4 } else { 50 }
+    }
+}
+
+fn properties(Job { queue, publisher, number }: Job, sender: u32) -> BasicProperties {
+    let feature = match queue {
+        Queue::Plain | Queue::Kept => None,
+        Queue::Timed => {
+            Some(("x-opt-delivery-time", (unix_millis() + fastrand::i64(0..1500)).into()))
+        }
+        Queue::Deduplicated => {
+            Some(("x-deduplication-header", string(&format!("{publisher} {number}"))))
+        }
+        Queue::Grouped => Some(("group", string(&format!("{publisher} {}", number % GROUPS)))),
+    };
+    let headers = feature.into_iter().chain([("sender", i64::from(sender).into())]);
+    BasicProperties::default().with_headers(arguments(headers))
+}
+
 /// Of many lengths, and checkable by its first line alone.
-fn body(Job { publisher, number }: Job) -> Vec<u8> {
+fn body(Job { publisher, number, .. }: Job) -> Vec<u8> {
     let line = format!("{publisher} {number}\n");
     line.repeat(1 + number as usize * 37 % 300).into()
 }
 
-fn job_in(delivery: &Delivery) -> Option<Job> {
+fn job_in(queue: Queue, delivery: &Delivery) -> Option<Job> {
     let (publisher, number) =
         str::from_utf8(&delivery.data).ok()?.lines().next()?.split_once(' ')?;
-    let job = Job { publisher: publisher.parse().ok()?, number: number.parse().ok()? };
+    let job = Job { queue, publisher: publisher.parse().ok()?, number: number.parse().ok()? };
     (delivery.data == body(job)).then_some(job)
 }
 
@@ -65,7 +117,7 @@ impl Load {
     pub async fn start(cluster: &Cluster) -> Self {
         let client = cluster[0].client().await;
         for queue in QUEUES {
-            client.declare(queue).await;
+            client.declare_with(&queue.name(), queue.arguments()).await;
         }
         client.close().await;
         let mut load =
@@ -75,8 +127,10 @@ impl Load {
                 Seat { node, places: cluster[node].places.clone(), record: load.record.clone() };
             for queue in QUEUES {
                 load.publishers.spawn(seat.clone().keep_publishing(queue));
+                if queue != Queue::Kept {
+                    load.workers.spawn(seat.clone().keep_working(queue));
+                }
             }
-            load.workers.spawn(seat.keep_working(QUEUES[0]));
         }
         load.wait_for_progress(0..SPARE).await;
         load
@@ -110,14 +164,15 @@ impl Load {
         crate::support::in_time(self.publishers.join_all()).await;
         cluster.assert_replicas_equal().await;
         let seat = Seat { node: 0, places: cluster[0].places.clone(), record: self.record.clone() };
-        self.workers.spawn(seat.keep_working(QUEUES[1]));
+        self.workers.spawn(seat.keep_working(Queue::Kept));
         let left = async || {
             let queues = cluster[0].get("queues").await;
             queues
                 .as_array()
                 .unwrap()
                 .iter()
-                .map(|it| it["messages"].as_u64().unwrap())
+                .flat_map(|it| [&it["messages"], &it["messages_delayed"]])
+                .map(|count| count.as_u64().unwrap())
                 .sum::<u64>()
         };
         // No message may be left unacked with no owner, either.
@@ -166,14 +221,22 @@ impl Seat {
         change(&mut self.record.lock().tallies[self.node]);
     }
 
-    async fn keep_publishing(self, queue: &str) {
-        while self.publish(self.connect().await, queue).await.is_err() {
+    async fn keep_publishing(self, queue: Queue) {
+        let mut resume = None;
+        loop {
+            let (client, sender) = self.connect().await;
+            let mut oldest = resume.unwrap_or(Job { queue, publisher: sender, number: 0 });
+            if self.publish(&client, sender, &mut oldest).await.is_ok() {
+                return;
+            }
+            resume = (queue == Queue::Deduplicated).then_some(oldest);
             self.tally(|tally| tally.lost_connections += 1);
         }
     }
 
-    async fn publish(&self, (client, publisher): (Client, u32), queue: &str) -> lapin::Result<()> {
-        let (mut unconfirmed, mut number) = (VecDeque::new(), 0);
+    /// Starts at `oldest`, and keeps that at the first job which has no confirm.
+    async fn publish(&self, client: &Client, sender: u32, oldest: &mut Job) -> lapin::Result<()> {
+        let (mut unconfirmed, Job { queue, publisher, mut number }) = (VecDeque::new(), *oldest);
         loop {
             let (is_ending, backlog) = {
                 let Record { is_ending, tallies, .. } = &*self.record.lock();
@@ -182,19 +245,18 @@ impl Seat {
             };
             if !is_ending && unconfirmed.len() < CONFIRM_WINDOW {
                 // Workers that wait for a lost node's leases must not be buried meanwhile.
-                if queue != QUEUES[0] || backlog > MOST_BACKLOG {
-                    tokio::time::sleep(KEPT_EVERY / if queue == QUEUES[0] { 20 } else { 1 }).await;
+                if queue != Queue::Plain || backlog > MOST_BACKLOG {
+                    tokio::time::sleep(TRICKLE / if queue == Queue::Plain { 20 } else { 1 }).await;
                 }
-                let (job, (exchange, options, properties)) =
-                    (Job { publisher, number }, <_>::default());
+                let (job, (exchange, options)) = (Job { queue, publisher, number }, <_>::default());
                 self.note(Seen::Sent(job));
                 let body = body(job);
                 let sent = client.channel.basic_publish(
                     exchange,
-                    queue.into(),
+                    queue.name().into(),
                     options,
                     &body,
-                    properties,
+                    properties(job, sender),
                 );
                 unconfirmed.push_back((job, sent.await?));
                 number += 1;
@@ -202,8 +264,9 @@ impl Seat {
             }
             let Some((job, confirm)) = unconfirmed.pop_front() else { return Ok(()) };
             let is_ack = confirm.await?.is_ack();
+            oldest.number += 1;
             self.note(if is_ack { Seen::Confirmed(job) } else { Seen::Nacked(job) });
-            if queue == QUEUES[0] {
+            if queue == Queue::Plain {
                 self.tally(|tally| {
                     let gap = tally.last_confirm.replace(Instant::now()).map(|last| last.elapsed());
                     tally.longest_gap = tally.longest_gap.max(gap.unwrap_or_default());
@@ -213,26 +276,31 @@ impl Seat {
         }
     }
 
-    async fn keep_working(self, queue: &str) {
+    async fn keep_working(self, queue: Queue) {
         loop {
             self.work(self.connect().await, queue).await.ok();
             self.tally(|tally| tally.lost_connections += 1);
         }
     }
 
-    async fn work(&self, (client, consumer): (Client, u32), queue: &str) -> lapin::Result<()> {
+    async fn work(&self, (client, consumer): (Client, u32), queue: Queue) -> lapin::Result<()> {
         client.channel.basic_qos(50, <_>::default()).await?;
         let (tag, options, arguments) = Default::default();
         let mut deliveries =
-            client.channel.basic_consume(queue.into(), tag, options, arguments).await?;
+            client.channel.basic_consume(queue.name().into(), tag, options, arguments).await?;
         while let Some(delivery) = deliveries.next().await.transpose()? {
-            let (job, redelivered) = (job_in(&delivery), delivery.redelivered);
-            self.note(Seen::Delivered { consumer, job, redelivered });
-            if fastrand::u32(..50) == 0 {
+            let (job, redelivered) = (job_in(queue, &delivery), delivery.redelivered);
+            let number = |name| header(&delivery, name).and_then(|it| it.as_long_long_int());
+            let sender = number("sender").unwrap_or_default() as u32;
+            let is_due =
+                number("x-opt-delivery-time").is_none_or(|due| due <= unix_millis() + ROUNDING);
+            self.note(Seen::Delivered { consumer, job, redelivered, sender, is_due });
+            if fastrand::u32(..queue.odds_of_failure()) == 0 {
                 delivery.nack(BasicNackOptions { requeue: true, multiple: false }).await?;
             } else {
+                self.record.lock().history.extend(job.map(Seen::Done));
                 delivery.ack(<_>::default()).await?;
-                self.tally(|tally| tally.deliveries += 1);
+                self.tally(|tally| tally.deliveries += u64::from(queue == Queue::Plain));
             }
         }
         Ok(())
