@@ -38,7 +38,6 @@ pub struct Counts {
     messages_parked: u64,
     pub messages_redriving: u64,
     /// What the latest redrive has had to leave.
-    #[serde(default)]
     pub messages_not_redriven: u64,
 }
 

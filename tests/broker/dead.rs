@@ -131,6 +131,18 @@ async fn redrive_fails_and_keeps_a_message_whose_queue_is_gone() {
 }
 
 #[tokio::test]
+async fn slow_redrive_counts_all_that_it_leaves() {
+    let broker = Broker::start().await;
+    let client = broker.client().await;
+    client.declare("plain").await;
+    client.put("plain", &["a", "b", "c"]).await;
+
+    let redrive = dead(&broker, "redrive plain --state ready --rate 10").await;
+
+    assert!(redrive.code == Some(1) && redrive.stderr.contains("left 3 messages"), "{redrive:?}");
+}
+
+#[tokio::test]
 async fn drop_of_everything_takes_all_and_only_the_state_named() {
     let (broker, _) = broker_with_parked(&["a", "b"]).await;
     broker.run(&["publish", "jobs", "later", "--delay", "1h"], "").await.assert_succeeded();

@@ -75,6 +75,7 @@ fn describe(queue: &QueueSummary, leader: Option<&str>) -> Value {
         "messages_delayed": queue.delayed,
         "messages_parked": queue.parked,
         "messages_redriving": queue.redriving,
+        "messages_not_redriven": queue.not_redriven,
         "oldest_message_age_ms": queue.oldest_age,
         "dropped": Value::from_iter(queue.drops.by_cause()),
     })

@@ -206,7 +206,7 @@ impl Dispatcher {
     pub fn loaded(&mut self, ticket: Ticket, loaded: Loaded) {
         self.cold.insert(ticket, loaded);
         // At once, before another read can push this one out.
-        self.pump(ticket.lane.queue);
+        self.give_turn(ticket.lane.queue);
     }
 
     /// `None` if the messages have gone since the wish, or are in memory anyway.

@@ -51,10 +51,15 @@ impl Cursor {
         if self.ready.is_empty() {
             self.order = None;
         }
-        let order = self.order.get_or_insert_default();
+        let is_delayed = matches!(self.rank, Rank::Delayed(_));
+        let order = self.order.get_or_insert_with(|| {
+            // Those came due earlier, as before a restart.
+            let ripe = self.ready.runs().take(if is_delayed { MOST_RIPE } else { 0 }).collect();
+            Order { ripe, ..Order::default() }.into()
+        });
         // The rest of an ordinary lane is newer, and is in no danger of being passed for ever.
         let is_full = order.ripe.len() >= MOST_RIPE;
-        order.has_overflowed |= is_full && matches!(self.rank, Rank::Delayed(_));
+        order.has_overflowed |= is_full && is_delayed;
         match order.ripe.back_mut() {
             _ if is_full || order.has_overflowed => {}
             Some(last) if last.end == seqs.start => last.end = seqs.end,

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Dispatcher;
+use super::pump::EFFORT_OF_A_MOVE;
 use super::store::Arrival;
 use super::throttle::Need;
 use crate::death::{Death, Failures};
@@ -66,7 +67,7 @@ impl Dispatcher {
             if !self.claim_room_to_move(id, run.data.len()) {
                 return false;
             }
-            self.effort += 2 * run.count;
+            self.effort += EFFORT_OF_A_MOVE * run.count;
             run.messages()
                 .for_each(|message| self.dead_letter(id, &message, sentence.reason, &failures));
         }
@@ -120,6 +121,7 @@ impl Dispatcher {
                 reason: reason.name(),
             });
         }
-        self.append_own(id, Rank::Parked, &letter);
+        let first = self.append_own(id, Rank::Parked, &letter).first;
+        self.note_queued_keys(LaneId { queue: id, rank: Rank::Parked }, first, &letter);
     }
 }

@@ -4,6 +4,7 @@ use bytes::BytesMut;
 use warren_wire::{Properties, Value};
 
 use super::Dispatcher;
+use super::pump::EFFORT_OF_A_MOVE;
 use super::store::{Arrival, Fate};
 use crate::arguments::DELAY_QUEUE;
 use crate::death::Failures;
@@ -57,7 +58,7 @@ impl Dispatcher {
             return false;
         }
         block.keep_at_most(count.into());
-        self.effort += count;
+        self.effort += EFFORT_OF_A_MOVE * count;
         self.take_ready(block.lane, block.seqs.clone());
         let (lane, seqs, body_bytes) = (block.lane, block.seqs, piece.body_bytes.into());
         self.journal.log(Record::Remove { lane, seqs, body_bytes, cause: None });

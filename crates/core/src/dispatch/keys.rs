@@ -59,7 +59,7 @@ impl Keys {
 
     fn are_in(&self, rank: Rank) -> bool {
         if self.rule.window == Window::WhileQueued {
-            rank.is_delivered()
+            rank.holds_messages()
         } else {
             rank == Rank::Keys
         }

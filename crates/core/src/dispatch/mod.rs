@@ -155,7 +155,11 @@ impl Dispatcher {
 
     /// Its own time never steps, and the wall clock may.
     pub fn set_wall_clock(&mut self, wall: Millis) {
-        self.ahead_of_wall = self.now as i64 - wall as i64;
+        let ahead = self.now as i64 - wall as i64;
+        // Less is rounding, which would shuffle messages that name the same time.
+        if ahead.abs_diff(self.ahead_of_wall) > 1 {
+            self.ahead_of_wall = ahead;
+        }
     }
 
     /// When [`Self::advance_time`] next has something to do.
@@ -170,7 +174,7 @@ impl Dispatcher {
             let id = self.runnable.pop_front().expect("counted");
             if let Some(queue) = self.queues.get_mut(&id) {
                 queue.runnable = false;
-                self.pump(id);
+                self.give_turn(id);
                 self.journal.seal_if_full(self.now);
             }
         }

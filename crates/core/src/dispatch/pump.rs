@@ -6,6 +6,11 @@ use crate::{LaneId, QueueId, SeqSet};
 
 /// How much a queue may do before the others get a turn. A step counts one, and more if it is heavy.
 const EFFORT_IN_A_TURN: u32 = 1024;
+/// Several turns' worth, for a client whose answer depends on it.
+const EFFORT_FOR_A_CALL: u32 = 8 * EFFORT_IN_A_TURN;
+/// Of rewriting a message's headers and storing it again.
+pub(super) const EFFORT_OF_A_MOVE: u32 = 16;
+pub(super) const EFFORT_OF_A_TIMER: u32 = 8;
 
 impl Dispatcher {
     pub(super) fn wake(&mut self, id: QueueId) {
@@ -15,8 +20,16 @@ impl Dispatcher {
         }
     }
 
-    /// Brings the queue up to date, as far as one turn and the messages in memory allow.
+    /// Brings the queue up to date, as far as a bounded effort and the messages in memory allow.
     pub(super) fn pump(&mut self, id: QueueId) {
+        self.work(id, EFFORT_FOR_A_CALL);
+    }
+
+    pub(super) fn give_turn(&mut self, id: QueueId) {
+        self.work(id, EFFORT_IN_A_TURN);
+    }
+
+    fn work(&mut self, id: QueueId, most_effort: u32) {
         let Some(queue) = self.queues.get(&id).filter(|_| !self.stopping) else { return };
         if queue.absent_readers > 0 {
             // Publishers need not wait for the absent, but do wait for the keys.
@@ -27,7 +40,7 @@ impl Dispatcher {
         }
         self.effort = 0;
         // In this order, a message that a consumer waits for neither overflows nor meets a TTL of 0.
-        while self.effort < EFFORT_IN_A_TURN {
+        while self.effort < most_effort {
             self.effort += 1;
             let progressed = self.do_chore(id)
                 || self.serve_next(id)

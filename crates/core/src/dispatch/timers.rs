@@ -5,6 +5,7 @@ use std::mem;
 use std::ops::Range;
 
 use super::Dispatcher;
+use super::pump::EFFORT_OF_A_TIMER;
 use crate::ledger::{Action, Pile, Record, Timer};
 use crate::{LaneId, Millis, QueueId, Rank, Run, Seq};
 
@@ -122,7 +123,7 @@ impl Dispatcher {
             body_bytes: 0,
             cause: None,
         });
-        self.effort += fired.len() as u32;
+        self.effort += EFFORT_OF_A_TIMER * fired.len() as u32;
         fired.into_iter().for_each(|timer| self.fire(id, timer));
         true
     }

@@ -3,6 +3,7 @@
 use warren_wire::{Refusal, ReplyCode};
 
 use super::Dispatcher;
+use super::pump::EFFORT_OF_A_MOVE;
 use super::session::Origin;
 use super::store::Arrival;
 use super::throttle::{Bucket, Need};
@@ -179,7 +180,7 @@ impl Dispatcher {
         if !self.claim_room_to_move(id, run.data.len()) {
             return false;
         }
-        self.effort += 2 * run.count;
+        self.effort += EFFORT_OF_A_MOVE * run.count;
         let bucket = self.queue_mut(id).throttle.as_mut().and_then(|it| it.redrives.as_mut());
         bucket.into_iter().for_each(|bucket| bucket.take(run.count, now));
         for (seq, message) in block.seqs.zip(run.messages()) {

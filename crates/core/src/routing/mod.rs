@@ -158,7 +158,7 @@ fn delayed_type(arguments: &Arguments) -> Result<ExchangeKind, Refusal> {
 /// `None` if the message is not to wait. One that has waited has a negative delay.
 fn delay_of(message: &Message) -> Option<Result<Millis, Box<Refusal>>> {
     let value = message.headers().get("x-delay").filter(|value| *value != Value::Void)?;
-    let waits = number_in(value).is_none_or(|delay| delay > 0.0);
+    let waits = number_in(value).is_none_or(|delay| delay > 0.0 || delay.is_nan());
     waits.then(|| parse_delay(b"x-delay", value).map_err(Box::new))
 }
 

@@ -12,7 +12,7 @@ pub(crate) struct Clock {
     started_at: Millis,
 }
 
-pub(super) fn wall() -> Millis {
+fn wall() -> Millis {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Millis
 }
 
@@ -29,6 +29,16 @@ impl Clock {
 
     pub fn now(&self) -> Millis {
         self.started_at + self.started.elapsed().as_millis() as Millis
+    }
+
+    /// Both within one millisecond, even if the thread is put aside between the two.
+    pub fn now_and_wall(&self) -> (Millis, Millis) {
+        loop {
+            let (now, wall) = (self.now(), wall());
+            if self.now() == now {
+                return (now, wall);
+            }
+        }
     }
 
     pub fn instant_of(&self, time: Millis) -> Instant {

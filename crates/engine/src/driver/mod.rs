@@ -76,10 +76,10 @@ impl Driver {
             {
                 self.resign();
             }
-            let now = self.clock.now();
+            let (now, wall) = self.clock.now_and_wall();
             if let Some(dispatcher) = self.state.dispatcher() {
                 dispatcher.advance_time(now);
-                dispatcher.set_wall_clock(clock::wall());
+                dispatcher.set_wall_clock(wall);
             }
             for input in inputs.drain(..) {
                 match input {
