@@ -313,3 +313,15 @@ async fn bad_backpressure_argument_is_refused_by_name() {
         client.assert_refuses(name, &[0.into(), (-1).into(), string("fast")], &none).await;
     }
 }
+
+#[tokio::test]
+async fn publisher_that_has_gone_holds_up_nobody_with_what_it_needed() {
+    let (broker, client) =
+        start([("x-max-length-bytes", 10.into()), ("x-overflow", string("block"))]).await;
+    client.put("jobs", &["first"]).await;
+    drop(blocked_publisher(&broker).await);
+
+    client.put("jobs", &["fits"]).await;
+
+    assert_eq!(client.drain("jobs").await, ["first", "fits"]);
+}

@@ -392,3 +392,43 @@ async fn bad_deduplication_argument_is_refused_by_name() {
         assert_refused_naming(declared, name);
     }
 }
+
+#[tokio::test]
+async fn key_whose_window_ended_while_the_broker_was_down_is_free() {
+    let mut broker = Broker::alone(&[]).await;
+    let client = broker.client().await;
+    client.declare_with("jobs", arguments([ON, ("x-cache-ttl", 1500.into())])).await;
+    let keys = numbers(3000);
+    put(&client, &Vec::from_iter(keys.iter().map(String::as_str))).await;
+    let published = Instant::now();
+    client.purge("jobs").await;
+    broker.kill().await;
+    eventually("the window to end", async || {
+        (published.elapsed().as_millis() > 1510).then_some(())
+    })
+    .await;
+    broker.start_again(&[]).await;
+    let client = broker.client().await;
+
+    put(&client, &["02999"]).await;
+
+    assert_eq!(client.drain("jobs").await, ["02999"]);
+}
+
+#[tokio::test]
+async fn nacked_publish_that_is_parked_as_overflow_can_be_sent_again() {
+    let full = [
+        ("x-max-length", 1.into()),
+        ("x-overflow", string("reject-publish-dlx")),
+        ("x-dead-letter-exchange", string("missing")),
+    ];
+    let (broker, client) = start(full).await;
+    put(&client, &["first"]).await;
+    assert!(client.offer("", "jobs", "second", keyed("second")).await.unwrap().is_nack());
+    assert_eq!(broker.queue("jobs").payloads("parked").await, ["second"]);
+    assert_eq!(client.drain("jobs").await, ["first"]);
+
+    put(&client, &["second"]).await;
+
+    assert_eq!(client.drain("jobs").await, ["second"]);
+}

@@ -418,3 +418,45 @@ async fn delayed_exchange_must_say_how_it_routes() {
         assert_refused_naming(declared.await, "x-delayed-type");
     }
 }
+
+#[tokio::test]
+async fn plain_and_due_messages_too_large_to_be_cached_together_are_both_delivered() {
+    let (mut broker, client) = start().await;
+    let large = "x".repeat(9 << 20);
+    client.put("jobs", &[&large]).await;
+    client.put_with("jobs", &large, delayed_by(1)).await;
+    broker.crash_and_restart().await;
+    let client = broker.client().await;
+    client.wait_until_ready("jobs", 2).await;
+
+    assert_eq!(in_time(client.drain("jobs")).await.len(), 2);
+}
+
+#[tokio::test]
+async fn full_queue_holds_up_no_other_of_a_delayed_exchange() {
+    let (_broker, client) = start().await;
+    let blocks = [("x-max-length", 1.into()), ("x-overflow", string("block"))];
+    client.declare_with("full", arguments(blocks)).await;
+    client.bind("full", "later", "full").await;
+    client.put("full", &["first"]).await;
+
+    client.publish_with("later", "full", "second", x_delay(1)).await;
+    client.publish_with("later", "jobs", "job", x_delay(50)).await;
+
+    for (queue, body) in [("jobs", "job"), ("full", "first"), ("full", "second")] {
+        client.expect(queue, body).await;
+    }
+}
+
+#[tokio::test]
+async fn due_message_that_one_of_its_queues_refuses_is_counted_there() {
+    let (broker, client) = start().await;
+    let no_room = [("x-max-length", 0.into()), ("x-overflow", string("reject-publish"))];
+    client.declare_with("full", arguments(no_room)).await;
+    client.bind("full", "later", "jobs").await;
+
+    client.publish_with("later", "jobs", "job", x_delay(1)).await;
+
+    client.expect("jobs", "job").await;
+    assert_eq!(broker.queue("full").dropped("maxlen").await, 1);
+}

@@ -181,3 +181,23 @@ async fn parked_message_never_expires() {
 
     assert_eq!(broker.queue("jobs").payloads("parked").await, ["poison"]);
 }
+
+#[tokio::test]
+async fn message_that_expires_while_leased_goes_after_its_return_though_it_is_not_first() {
+    let broker = Broker::start().await;
+    let client = broker.client().await;
+    client.declare("expired").await;
+    client.declare_with("jobs", dead_letter_to("expired", [])).await;
+    client.put("jobs", &["patient"]).await;
+    let worker = broker.client().await;
+    let mut jobs = worker.consume("jobs").await;
+    client
+        .put_with("jobs", "hasty", BasicProperties::default().with_expiration("200".into()))
+        .await;
+    let _held = [jobs.next().await, jobs.next().await];
+    client.let_pass(250).await;
+
+    worker.close().await;
+
+    client.expect("expired", "hasty").await;
+}

@@ -67,9 +67,13 @@ async fn one_tenants_job_does_not_wait_for_anothers_20_000_even_after_a_crash() 
 
     assert_eq!(next_two(&client).await, ["00000", "b1"]);
     broker.crash_and_restart().await;
-    let mut again = next_two(&broker.client().await).await;
-    again.sort();
-    assert_eq!(again, ["00000", "b1"]);
+
+    // Deliveries start while the backlog is still being read through.
+    let (client, mut before) = (broker.client().await, 0);
+    while text(&client.get("jobs").await) != "b1" {
+        before += 1;
+    }
+    assert!(before < 10_000, "{before} came first");
 }
 
 #[tokio::test]
@@ -368,4 +372,16 @@ async fn bad_group_argument_is_refused_by_name() {
     client
         .assert_refuses("x-group-concurrency", &[0.into(), (-1).into(), string("one")], &grouped)
         .await;
+}
+
+#[tokio::test]
+async fn urgent_messages_win_their_group_no_lasting_share() {
+    let (_broker, client) = start([("x-max-priority", 1.into())]).await;
+    put(&client, &["a1", "a2", "a3", "b1", "b2", "b3"]).await;
+    for _ in 0..3 {
+        client.put_with("jobs", "urgent", of("a").with_priority(1)).await;
+        client.ack(&client.expect("jobs", "urgent").await).await;
+    }
+
+    assert_eq!(client.drain("jobs").await, ["b1", "a1", "b2", "a2", "b3", "a3"]);
 }

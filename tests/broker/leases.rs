@@ -349,3 +349,18 @@ async fn bad_timeout_is_refused_by_name_on_a_queue_and_on_a_consumer() {
         }
     }
 }
+
+#[tokio::test]
+async fn long_error_gives_way_to_the_size_of_a_frame() {
+    let (broker, worker) = broker_with(&[]).await;
+    worker.put_with("jobs", "job", headers([("trace", string(&"x".repeat(5000)))])).await;
+    let job = worker.get("jobs").await;
+    worker.report(&job, "x-error", string(&"é".repeat(3000))).await;
+    worker.requeue(&job).await;
+    let narrow = Client::connect(&format!("{}?frame_max=8192", broker.url())).await.unwrap();
+
+    let again = narrow.expect("jobs", "job").await;
+
+    let error = header(&again, "x-last-error").and_then(|it| it.as_long_string()).unwrap();
+    assert!((3000..3120).contains(&error.len()), "{}", error.len());
+}

@@ -2,13 +2,16 @@
 
 use smallvec::SmallVec;
 use warren_core::{
-    Alarm, ChannelId, ConsumerId, Delivery, Event, Message, Reply, Run, with_failures,
+    Alarm, ChannelId, ConsumerId, Delivery, Event, Message, Obituary, Reply, Run, with_failures,
 };
 use warren_wire::{Method, MethodId, Properties, Refusal, ReplyCode};
 
 use super::channel::{ChannelState, Mode};
 use super::output::Output;
 use super::{Awaited, Connection, Fault, State, Then};
+
+/// At most what a header frame has beside the stored properties and the text of an error.
+const HEADER_OVERHEAD: usize = 96;
 
 fn count(messages: u64) -> u32 {
     messages.try_into().unwrap_or(u32::MAX)
@@ -175,7 +178,9 @@ impl Connection {
             (Then::DeclareOk(queue), _) => self
                 .output
                 .method(id, &Method::QueueDeclareOk { queue: &queue, messages, consumers }),
-            (Then::Confirm, _) => self.confirm(id, 1, true),
+            (Then::Confirm(numbers), _) => {
+                self.confirm(id, (numbers.end - numbers.start) as u32, true)
+            }
             (Then::PurgeOk, _) => self.output.method(id, &Method::QueuePurgeOk { messages }),
             (Then::DeleteOk, _) => self.output.method(id, &Method::QueueDeleteOk { messages }),
             (Then::ConsumeOk(tag), _) => {
@@ -203,15 +208,17 @@ fn put_delivered(
     delivery: &Delivery,
     frame_max: usize,
 ) {
-    if delivery.failures == 0 {
+    let len = message.properties.len() + HEADER_OVERHEAD;
+    if delivery.failures == 0 && (len <= frame_max || Obituary::of(message).is_none()) {
         return output.content(channel, message, frame_max);
     }
+    // The properties have to fit one frame, so a long error gives way.
+    let stored = Obituary::of(message).and_then(|it| it.error);
+    let room = (frame_max + stored.map_or(0, <[u8]>::len)).saturating_sub(len);
+    let error = delivery.error.as_deref().or(stored).map(String::from_utf8_lossy);
+    let error = error.as_ref().map(|text| &text.as_bytes()[..text.floor_char_boundary(room)]);
     let properties = message.decode_properties();
-    let headers = with_failures(
-        properties.headers.unwrap_or_default(),
-        delivery.failures,
-        delivery.error.as_deref(),
-    );
+    let headers = with_failures(properties.headers.unwrap_or_default(), delivery.failures, error);
     let properties = Properties { headers: Some(headers.as_table()), ..properties }.encode();
     output.content(channel, &Message { properties: &properties, ..*message }, frame_max);
 }

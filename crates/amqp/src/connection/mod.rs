@@ -16,6 +16,7 @@ mod unacked;
 
 use std::collections::VecDeque;
 use std::mem;
+use std::ops::Range;
 
 use tracing::{debug, warn};
 use warren_core::{Call, ChannelId, Command, ConsumerId, IdMap, Name};
@@ -77,8 +78,8 @@ enum Then {
         no_ack: bool,
     },
     ChannelCloseOk,
-    /// Of a publish that the dispatcher did not see as one.
-    Confirm,
+    /// The channel's publishes of these numbers, which the dispatcher did not see as such.
+    Confirm(Range<u64>),
     /// The connection found a fault itself, and the dispatcher has now let go of what it affects.
     Refuse(Box<Fault>),
 }

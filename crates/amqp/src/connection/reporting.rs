@@ -5,7 +5,7 @@ use warren_core::{Call, ChannelId, Command, Message, Outcome, Report, parse_dela
 use warren_wire::{MethodId, Refusal, ReplyCode, Table, Value};
 
 use super::channel::Mode;
-use super::{Connection, Then};
+use super::{Awaited, Connection, Then};
 
 pub(super) const DELIVERY_EXCHANGE: &str = "amq.warren.delivery";
 
@@ -26,15 +26,32 @@ impl Connection {
         if let Some(lease) = channel.unacked.get(tag) {
             self.commands.push(Command::Settle(lease.settle(id, Outcome::Report(report.into()))));
         }
-        if let Mode::Confirming { published, confirmed } = &mut self.channel(id).mode {
-            *published += 1;
-            // Confirms go in order. With none before it, it need not wait out an alarm.
-            match *published == *confirmed + 1 {
-                true => self.confirm(id, 1, true),
-                false => self.call(id, Some(MethodId::BasicPublish), Call::Ping, Then::Confirm),
-            }
-        }
+        self.confirm_report(id);
         Ok(())
+    }
+
+    fn confirm_report(&mut self, id: ChannelId) {
+        let Mode::Confirming { published, confirmed } = &mut self.channel(id).mode else { return };
+        let number = *published;
+        *published += 1;
+        // Confirms go in order. With none before it, it need not wait out an alarm.
+        if number == *confirmed {
+            return self.confirm(id, 1, true);
+        }
+        match self.awaited.back_mut() {
+            // Renewals behind a publish that waits must not use up the connection's calls.
+            Some(Awaited { channel, then: Then::Confirm(numbers), .. })
+                if (*channel, numbers.end) == (id, number) =>
+            {
+                numbers.end += 1
+            }
+            _ => self.call(
+                id,
+                Some(MethodId::BasicPublish),
+                Call::Ping,
+                Then::Confirm(number..number + 1),
+            ),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::Dispatcher;
 use super::queue::QueueState;
-use crate::{BatchNo, Extent, LaneId, QueueId, Rank, Run, Seq, SeqSet};
+use crate::{BatchNo, Extent, LaneId, Millis, QueueId, Rank, Run, Seq, SeqSet};
 
 /// Consecutive messages of one extent, with their bytes at hand.
 pub(super) struct Block {
@@ -98,10 +98,25 @@ impl Dispatcher {
             self.queues[&id].cursors.iter().filter(|it| !it.ready.is_empty()).map(|it| it.rank);
         let rank = ranks.next()?;
         let delayed = ranks.next().filter(|other| other.priority() == rank.priority());
-        let block = self.fetch_next_in(LaneId { queue: id, rank });
-        let Some(rank) = delayed else { return block };
-        let (block, due) = block.zip(self.fetch_next_in(LaneId { queue: id, rank }))?;
-        Some(if due.extent.time <= block.extent.time { due } else { block })
+        let mut lane = LaneId { queue: id, rank };
+        if let Some(due) = delayed.map(|rank| LaneId { rank, ..lane }) {
+            let (time, due_time) = self.head_time(lane).zip(self.head_time(due))?;
+            lane = if due_time <= time { due } else { lane };
+        }
+        self.fetch_next_in(lane)
+    }
+
+    /// Since when the lane's next message has been ready. It is remembered, as the heads of several
+    /// lanes may not fit in memory together.
+    pub(super) fn head_time(&mut self, lane: LaneId) -> Option<Millis> {
+        let cursor = self.queue_mut(lane.queue).cursor(lane.rank);
+        let seq = cursor.next()?.start;
+        if let Some((_, time)) = cursor.head_time.filter(|(of, _)| *of == seq) {
+            return Some(time);
+        }
+        let time = self.fetch(lane, seq)?.extent.time;
+        self.queue_mut(lane.queue).cursor(lane.rank).head_time = Some((seq, time));
+        Some(time)
     }
 
     /// Takes the next block of live messages out of those that `unread` finds in the queue.

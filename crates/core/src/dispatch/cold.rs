@@ -163,7 +163,9 @@ impl ColdCache {
         if self.chunks.get(&lane).is_some_and(|chunks| chunks.len() >= most) {
             self.evict_oldest_of(lane);
         }
+        // However large a message is, it has to be at hand together with its error.
         while self.len + chunk.len() > CACHE_BYTES
+            && self.by_age.len() > 1
             && let Some((_, &oldest)) = self.by_age.first_key_value()
         {
             self.evict_oldest_of(oldest);

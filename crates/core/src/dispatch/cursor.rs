@@ -17,6 +17,7 @@ pub(super) struct Cursor {
     pub maybe_seen: SeqSet,
     /// When the message with this number expires, remembered because finding out takes a read.
     pub head_expiry: Option<(Seq, Option<Millis>)>,
+    pub head_time: Option<(Seq, Millis)>,
     pub mark: Reservation,
     order: Option<Box<Order>>,
 }
@@ -32,8 +33,17 @@ struct Order {
 
 impl Cursor {
     pub fn empty(rank: Rank) -> Self {
-        let (ready, maybe_seen, head_expiry, order) = Default::default();
-        Self { rank, ready, seen: 0, maybe_seen, head_expiry, mark: Reservation::at(0), order }
+        let (ready, maybe_seen, head_expiry, head_time, order) = Default::default();
+        Self {
+            rank,
+            ready,
+            seen: 0,
+            maybe_seen,
+            head_expiry,
+            head_time,
+            mark: Reservation::at(0),
+            order,
+        }
     }
 
     pub fn of(lane: &Lane) -> Self {

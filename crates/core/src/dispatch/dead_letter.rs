@@ -7,7 +7,7 @@ use super::pump::EFFORT_OF_A_MOVE;
 use super::store::Arrival;
 use super::throttle::Need;
 use crate::death::{Death, Failures};
-use crate::ledger::{Reason, Record};
+use crate::ledger::{Cause, Reason, Record};
 use crate::routing::Detour;
 use crate::{LaneId, Message, Name, QueueId, Rank, Seq};
 
@@ -112,7 +112,7 @@ impl Dispatcher {
         }
 
         if stored.is_deleted {
-            return;
+            return self.journal.log(Record::Dropped { id: None, cause: Cause::Deleted, count: 1 });
         }
         if stored.lane(Rank::Parked).is_none_or(|parked| parked.live.is_empty()) {
             self.parked.push(Parked {

@@ -4,18 +4,21 @@ use bytes::BytesMut;
 use warren_wire::{Properties, Value};
 
 use super::Dispatcher;
+use super::block::Block;
 use super::pump::EFFORT_OF_A_MOVE;
 use super::store::{Arrival, Fate};
+use super::throttle::Sender;
 use crate::arguments::DELAY_QUEUE;
 use crate::death::Failures;
 use crate::ledger::{Reason, Record};
 use crate::message::{number_in, parse_expiration};
-use crate::{Message, Millis, QueueId, Run};
+use crate::{Alarm, Message, Millis, QueueId, Run};
 
 const MESSAGES_IN_A_STEP: u64 = 32;
 
-/// How soon a queue that has no room is tried again.
+/// How soon a queue is tried again that is over its rate, or full.
 const RETRY_AFTER: Millis = 20;
+const RETRY_FULL_AFTER: Millis = 500;
 
 /// As RabbitMQ's plugin leaves them: with `x-delay` negated, so that they do not wait again.
 fn after_delay(run: &Run) -> Run {
@@ -48,10 +51,18 @@ impl Dispatcher {
             ttl: expiration.and_then(|it| parse_expiration(it).ok()),
             time: self.now,
         };
-        let Ok(count) = self.allowance_on(&route, &piece, arrival) else {
-            let later = self.now + RETRY_AFTER;
-            self.queue_mut(id).retry_by(later);
-            return false;
+        let count = match self.allowance_on(&route, &piece, arrival, Sender::Exchange) {
+            Ok(count) => count,
+            Err(gate) if gate.alarm == Some(Alarm::QueueFull) => {
+                block.keep_at_most(piece.count.into());
+                self.step_aside(block, piece.body_bytes.into());
+                return true;
+            }
+            Err(_) => {
+                let later = self.now + RETRY_AFTER;
+                self.queue_mut(id).retry_by(later);
+                return false;
+            }
         };
         let piece = piece.part(0, count);
         if !self.claim_room_to_move(id, piece.data.len()) {
@@ -72,5 +83,14 @@ impl Dispatcher {
         });
         self.journal.promise_if(self.queues[&id].settings.durable);
         true
+    }
+
+    /// A queue may stay full for long, and must not hold up those that are due for other queues.
+    /// The more are due, the less often each is tried.
+    fn step_aside(&mut self, block: Block, body_bytes: u64) {
+        let wait = RETRY_FULL_AFTER + self.queues[&block.lane.queue].ready / 8;
+        self.effort += EFFORT_OF_A_MOVE * block.len();
+        self.take_ready(block.lane, block.seqs.clone());
+        self.hold(block.lane, block.seqs, body_bytes, self.now + wait);
     }
 }

@@ -9,7 +9,10 @@ use super::Dispatcher;
 use super::block::Block;
 use crate::arguments::Overflow;
 use crate::ledger::{Action, Reason, Timer};
-use crate::{Extent, LaneId, Millis, QueueId, Rank, Seq, SeqSet};
+use crate::{Extent, Lane, LaneId, Millis, QueueId, Rank, Seq, SeqSet};
+
+/// How often a message is looked at that has expired while it is leased.
+const LOOK_AGAIN_AFTER: Millis = 1000;
 
 impl Dispatcher {
     /// The last millisecond in which the extent's messages may be delivered.
@@ -26,11 +29,15 @@ impl Dispatcher {
         let is_out_of_turn =
             || self.ledger().lane(lane).is_some_and(|it| deadline < it.latest_deadline);
         if matches!(lane.rank, Rank::Delayed(_)) || (is_own && is_out_of_turn()) {
-            let (due, first, count) = (deadline.saturating_add(1), extent.first, extent.count);
-            let timer =
-                Timer { due, action: Action::Expire, rank: lane.rank, first, count, body_bytes: 0 };
-            self.schedule(lane.queue, timer);
+            self.expire_at(lane, extent.seqs(), deadline.saturating_add(1));
         }
+    }
+
+    fn expire_at(&mut self, lane: LaneId, seqs: Range<Seq>, due: Millis) {
+        let (first, count) = (seqs.start, (seqs.end - seqs.start) as u32);
+        let timer =
+            Timer { due, action: Action::Expire, rank: lane.rank, first, count, body_bytes: 0 };
+        self.schedule(lane.queue, timer);
     }
 
     /// Condemns those of `seqs` that are ready or held. A lease runs its course.
@@ -41,10 +48,18 @@ impl Dispatcher {
             &self.queues.get_mut(&lane.queue).expect("the queue exists").cursor(lane.rank).ready;
         let held =
             stored.held.runs_within(seqs.clone()).filter(|run| !stored.condemned.overlaps(run));
-        ready.runs_within(seqs).chain(held).for_each(|run| expired.insert(run));
+        ready.runs_within(seqs.clone()).chain(held).for_each(|run| expired.insert(run));
         for run in expired.runs() {
             self.withdraw(lane, run.clone());
             self.condemn(lane, run, Reason::Expired);
+        }
+        let stored = self.ledger().lane(lane).expect("as above");
+        if stored
+            .live
+            .runs_within(seqs.clone())
+            .any(|run| stored.condemned.gaps(&run).next().is_some())
+        {
+            self.expire_at(lane, seqs, self.now + LOOK_AGAIN_AFTER);
         }
     }
 
@@ -106,8 +121,10 @@ impl Dispatcher {
         let settings = &queue.settings;
         let excess = queue.ready.saturating_sub(settings.max_length);
         // Those on their way out still count among the bytes, so those can be judged only after.
+        let is_leaving = |lane: &Lane| lane.rank.is_delivered() && !lane.redriving.is_empty();
         let is_heavy = settings.max_bytes != u64::MAX
-            && !(queue.has_condemned || queue.has_redrive)
+            && !queue.has_condemned
+            && !(queue.has_redrive && self.ledger().queues[&id].lanes.iter().any(is_leaving))
             && self.ready_bytes(id) > settings.max_bytes;
         if settings.overflow != Overflow::DropHead || (excess == 0 && !is_heavy) {
             return false;

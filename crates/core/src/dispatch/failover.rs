@@ -164,6 +164,7 @@ impl Dispatcher {
     }
 
     fn suspend_session(&mut self, id: SessionId) {
+        self.leave_gate(id);
         let session = self.sessions.get_mut(&id).expect("the ledger lists it");
         let exclusive_queues = mem::take(&mut session.exclusive_queues);
         let old = mem::replace(session, Session { exclusive_queues, ..Session::default() });

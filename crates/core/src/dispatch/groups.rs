@@ -36,13 +36,15 @@ struct Group {
     out: u32,
     /// The priority at which it waits for a turn.
     listed: Option<u8>,
+    /// Tells its place in the turns from those that it had before its priority changed.
+    ticket: u16,
 }
 
 #[derive(Default)]
 pub(super) struct Groups {
     cap: u32,
     groups: NameMap<Key, Group>,
-    turns: BTreeMap<Reverse<u8>, VecDeque<Key>>,
+    turns: BTreeMap<Reverse<u8>, VecDeque<(Key, u16)>>,
     out: IdMap<(Rank, Seq), Key>,
     waiting: u64,
     /// Those that were out when this was made. Nothing leaves until their groups are known.
@@ -143,8 +145,8 @@ impl Groups {
         let has_room = group.out < self.cap || key == NO_GROUP;
         match group.waiting.front().and_then(|next| next.rank.priority()) {
             Some(priority) if has_room && group.listed != Some(priority) => {
-                group.listed = Some(priority);
-                self.turns.entry(Reverse(priority)).or_default().push_back(key);
+                (group.listed, group.ticket) = (Some(priority), group.ticket.wrapping_add(1));
+                self.turns.entry(Reverse(priority)).or_default().push_back((key, group.ticket));
             }
             None if group.out == 0 => drop(self.groups.remove(&key)),
             _ => {}
@@ -156,8 +158,11 @@ impl Groups {
         loop {
             let (&Reverse(priority), turns) =
                 self.turns.iter_mut().find(|(_, turns)| !turns.is_empty())?;
-            let key = turns[0];
-            let Some(group) = self.groups.get_mut(&key).filter(|it| it.listed == Some(priority))
+            let (key, ticket) = turns[0];
+            let Some(group) = self
+                .groups
+                .get_mut(&key)
+                .filter(|it| (it.listed, it.ticket) == (Some(priority), ticket))
             else {
                 turns.pop_front();
                 continue;
@@ -181,7 +186,8 @@ impl Groups {
     }
 
     fn take(&mut self) {
-        let key = self.turns.values_mut().find_map(VecDeque::pop_front).expect("it was peeked");
+        let (key, _) =
+            self.turns.values_mut().find_map(VecDeque::pop_front).expect("it was peeked");
         let group = self.groups.get_mut(&key).expect("it was peeked");
         let Stretch { first, rank, .. } = group.waiting[0];
         group.pass_one();

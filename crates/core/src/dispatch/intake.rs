@@ -64,13 +64,12 @@ impl Dispatcher {
             self.seal();
         }
         let Some((rest, Gate { queue, need, alarm })) = rest else { return true };
-        self.sessions.get_mut(&id).expect("its channel is open").held.push_front(rest);
-        self.queue_mut(queue)
-            .throttle
-            .as_mut()
-            .expect("it has a gate")
-            .waiters
-            .push_back((id, need));
+        let session = self.sessions.get_mut(&id).expect("its channel is open");
+        session.held.push_front(rest);
+        session.last_gate = Some(queue);
+        let throttle = self.queue_mut(queue).throttle.as_mut().expect("it has a gate");
+        throttle.waiters.push_back((id, need));
+        throttle.has_untold |= alarm.is_none();
         self.wake(queue);
         alarm.into_iter().for_each(|alarm| self.block(id, alarm));
         false
@@ -168,7 +167,7 @@ impl Dispatcher {
             .for_each(|alarm| self.block(id, alarm));
     }
 
-    fn block(&mut self, id: SessionId, alarm: Alarm) {
+    pub(super) fn block(&mut self, id: SessionId, alarm: Alarm) {
         let session = self.sessions.get_mut(&id).expect("it holds commands");
         if session.blocked.replace(alarm) != Some(alarm) {
             self.outbox.send(id, 0, Event::Blocked(alarm));

@@ -10,8 +10,8 @@ use super::Dispatcher;
 use super::block::Unread;
 use crate::arguments::{Deduplication, Settings, Window};
 use crate::ids::NameMap;
-use crate::ledger::Record;
-use crate::{LaneId, Message, Millis, Queue, QueueId, Rank, Run, Seq};
+use crate::ledger::{Reason, Record};
+use crate::{LaneId, Message, Millis, Obituary, Queue, QueueId, Rank, Run, Seq};
 
 /// 96 bits of a hash. Among a billion keys, the odds that any two are the same are 1 in 10^11.
 type Key = [u8; 12];
@@ -108,10 +108,13 @@ impl Dispatcher {
         let Some(keys) = keys.filter(|keys| keys.are_in(lane.rank)) else { return };
         let stored = &self.journal.ledger.queues[&lane.queue];
         for (seq, message) in (first..).zip(run.messages()) {
-            let key = if lane.rank == Rank::Keys {
-                message.body.try_into().ok()
-            } else {
-                keys.key_of(&message)
+            let has_overflowed =
+                || Obituary::of(&message).is_some_and(|it| it.reason == Reason::MaxLength.name());
+            let key = match lane.rank {
+                Rank::Keys => message.body.try_into().ok(),
+                // Its publisher may have been nacked, and must be able to try again.
+                Rank::Parked if has_overflowed() => None,
+                _ => keys.key_of(&message),
             };
             key.into_iter().for_each(|key| keys.insert(key, lane.rank, seq, stored));
         }
@@ -149,9 +152,14 @@ impl Dispatcher {
 
     pub(super) fn read_keys(&mut self, id: QueueId) -> bool {
         let block = self.fetch_unread(id, |queue| Some(&mut queue.keys.as_mut()?.unread));
-        block
-            .map(|block| self.note_queued_keys(block.lane, block.seqs.start, &block.run()))
-            .is_some()
+        let Some(block) = block else { return false };
+        let window = self.queues[&id].keys.as_ref().expect("it was read").rule.window;
+        // Publishes go on before old keys have been removed, and must not meet them.
+        if !matches!(window, Window::Time(ttl) if block.extent.time.saturating_add(ttl) < self.now)
+        {
+            self.note_queued_keys(block.lane, block.seqs.start, &block.run());
+        }
+        true
     }
 
     pub(super) fn forget_old_keys(&mut self, id: QueueId) -> bool {

@@ -65,8 +65,9 @@ impl Leases {
         let all = 0..if body_bytes.is_some() { seqs.end - seqs.start } else { self.seqs.len() };
         let (total, mut ended) =
             (body_bytes.unwrap_or(self.body_bytes), SmallVec::<[Ended; 1]>::new());
-        while let Some(run) = self.seqs.first_run_within(seqs.clone()) {
-            let (run, terms) = uniform_start(&self.terms, run);
+        while let Some(first) = self.seqs.first_from(seqs.start).filter(|first| *first < seqs.end) {
+            let (alike, terms) = uniform_start(&self.terms, first..seqs.end);
+            let run = self.seqs.first_run_within(alike).expect("its first is leased");
             self.seqs.remove(run.clone());
             if terms != Terms::default() {
                 self.terms.remove(run.clone());

@@ -5,7 +5,7 @@ use warren_wire::{Refusal, ReplyCode};
 use super::Dispatcher;
 use super::session::Origin;
 use super::store::{Arrival, Fate};
-use super::throttle::{Gate, Need};
+use super::throttle::{Gate, Need, Sender};
 use crate::arguments::Resource;
 use crate::routing::Route;
 use crate::{Event, IdMap, Publish, QueueId, Run, SessionId, Transaction};
@@ -58,7 +58,7 @@ impl Dispatcher {
         while publish.run.count > 0 {
             let (mut piece, route) =
                 self.route_published(origin.session, &mut publish.run.clone())?;
-            match self.allowance_on(&route, &piece, arrival) {
+            match self.allowance_on(&route, &piece, arrival, Sender::Client) {
                 Ok(count) => piece = piece.part(0, count),
                 Err(gate) => return Ok(Some(gate)),
             }

@@ -33,7 +33,7 @@ impl Dispatcher {
         let Some(queue) = self.queues.get(&id).filter(|_| !self.stopping) else { return };
         if queue.absent_readers > 0 {
             // Publishers need not wait for the absent, but do wait for the keys.
-            if self.read_keys(id) {
+            if queue.keys.is_some() && (self.read_keys(id) || self.forget_old_keys(id)) {
                 self.wake(id);
             }
             return self.finish_turn(id);

@@ -31,6 +31,8 @@ pub(super) struct Session {
     /// Commands that wait for room, and those behind them.
     pub held: VecDeque<Command>,
     pub blocked: Option<Alarm>,
+    /// The queue that it waits for, if it still does.
+    pub last_gate: Option<QueueId>,
     /// The serial of the last receipt that its gateway is known to have heard.
     pub heard: u64,
 }
@@ -46,6 +48,7 @@ impl Default for Session {
             exclusive_queues: BTreeSet::new(),
             held: VecDeque::new(),
             blocked: None,
+            last_gate: None,
             heard: 0,
         }
     }
@@ -275,6 +278,7 @@ impl Dispatcher {
     }
 
     pub(super) fn disconnect(&mut self, id: SessionId) {
+        self.leave_gate(id);
         self.release_session(id);
         self.sessions.remove(&id);
         self.log_end(id);

@@ -2,7 +2,7 @@
 
 use super::Dispatcher;
 use super::journal::Stored;
-use super::throttle::{Gate, Need};
+use super::throttle::{Gate, Need, Sender};
 use crate::arguments::Overflow;
 use crate::death::Failures;
 use crate::ledger::{Cause, Reason, Record};
@@ -58,10 +58,13 @@ impl Dispatcher {
         route: &Route,
         run: &Run,
         arrival: Arrival,
+        sender: Sender,
     ) -> Result<u32, Gate> {
         let (is_delayed, mut queues) =
             (arrival.time > self.now, route.queues.iter().chain(&route.key_queues));
-        queues.try_fold(run.count, |count, id| Ok(count.min(self.allowance(*id, run, is_delayed)?)))
+        queues.try_fold(run.count, |count, id| {
+            Ok(count.min(self.allowance(*id, run, is_delayed, sender)?))
+        })
     }
 
     /// Stores published messages, together if they all fare alike, and tells `then` how they did.
@@ -89,9 +92,14 @@ impl Dispatcher {
         if !all_fit {
             fate.is_durable = known.iter().any(|id| self.queues[id].settings.durable);
             self.leave_out_duplicates(run, &mut route, from, &known);
-            let wanted = route.queues.len();
-            route.queues.retain(|id| self.admit(*id, run, need));
-            fate.is_refused = route.queues.len() < wanted;
+            let refused =
+                Vec::from_iter(route.queues.iter().copied().filter(|id| !self.admit(*id, need)));
+            route.queues.retain(|id| !refused.contains(id));
+            fate.is_refused = !refused.is_empty();
+            // A delayed exchange has nobody to nack. What no queue takes, it parks.
+            if from.is_none() || !route.queues.is_empty() || !known.is_empty() {
+                refused.into_iter().for_each(|id| self.turn_away(id, run, from.is_none()));
+            }
         }
         fate.is_stored_anywhere = !route.queues.is_empty() || !known.is_empty();
         self.enqueue(&route, run, arrival);
@@ -136,20 +144,22 @@ impl Dispatcher {
         });
     }
 
-    fn admit(&mut self, id: QueueId, single: &Run, need: Need) -> bool {
+    fn admit(&mut self, id: QueueId, need: Need) -> bool {
         if self.accepts(id, 1, need) {
             return true;
         }
         // Its consumers may not have had their turn since the last publish.
         self.pump(id);
-        if self.accepts(id, 1, need) {
-            return true;
-        }
+        self.accepts(id, 1, need)
+    }
+
+    fn turn_away(&mut self, id: QueueId, single: &Run, is_nacked: bool) {
         let settings = &self.queues[&id].settings;
         if settings.overflow == Overflow::RejectPublishDlx && settings.dead_letter.is_some() {
             self.dead_letter(id, &single.first(), Reason::MaxLength, &Failures::default());
+        } else if !is_nacked {
+            self.journal.log(Record::Dropped { id: Some(id), cause: Cause::MaxLength, count: 1 });
         }
-        false
     }
 
     /// Stores the run once, and puts it in each of the route's queues.

@@ -5,7 +5,7 @@ use std::mem;
 
 use super::Dispatcher;
 use crate::arguments::{Overflow, Settings};
-use crate::{Alarm, Millis, QueueId, Run, SessionId};
+use crate::{Alarm, LaneId, Millis, QueueId, Run, SessionId};
 
 /// Fills at a rate, up to one second's worth.
 pub(super) struct Bucket {
@@ -60,6 +60,13 @@ pub(super) struct Gate {
     pub alarm: Option<Alarm>,
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Sender {
+    Client,
+    /// A delayed one. It does not stand in line, so it may overdraw a rate by one message.
+    Exchange,
+}
+
 #[derive(Default)]
 pub(super) struct Throttle {
     publishes: Option<Bucket>,
@@ -67,6 +74,8 @@ pub(super) struct Throttle {
     pub redrives: Option<Bucket>,
     /// The sessions at its gate, the longest waiting first.
     pub waiters: VecDeque<(SessionId, Need)>,
+    /// Whether some began to wait before there was a reason to give them.
+    pub has_untold: bool,
     is_shedding: bool,
 }
 
@@ -120,10 +129,11 @@ impl Dispatcher {
         let Some(most) = self.queues[&id].settings.shed_after else { return false };
         let (mut is_old, mut is_known) = (false, true);
         for at in 0..self.queues[&id].cursors.len() {
-            let cursor = &mut self.queue_mut(id).cursors[at];
-            let (rank, Some(next)) = (cursor.rank, cursor.next()) else { continue };
-            let lane = crate::LaneId { queue: id, rank };
-            let time = self.fetch(lane, next.start).map(|block| block.extent.time);
+            let cursor = &self.queues[&id].cursors[at];
+            if cursor.ready.is_empty() {
+                continue;
+            }
+            let time = self.head_time(LaneId { queue: id, rank: cursor.rank });
             is_known &= time.is_some();
             is_old |= time.is_some_and(|time| self.now.saturating_sub(time) > most);
         }
@@ -138,11 +148,18 @@ impl Dispatcher {
         id: QueueId,
         run: &Run,
         is_delayed: bool,
+        sender: Sender,
     ) -> Result<u32, Gate> {
         let queue = &self.queues[&id];
         let Some(throttle) = &queue.throttle else { return Ok(run.count) };
         let first = Need { messages: 1, body_bytes: run.first().body.len() as u64 };
-        self.check_gate(id, if is_delayed { Need::default() } else { first })?;
+        let need = if is_delayed { Need::default() } else { first };
+        let has_credit = || throttle.publishes.as_ref().is_some_and(|it| it.level(self.now) >= 0.0);
+        match (sender, self.check_room(id, need)) {
+            (Sender::Client, _) => self.check_gate(id, need)?,
+            (Sender::Exchange, Err(Gate { alarm: Some(Alarm::Rate), .. })) if has_credit() => {}
+            (Sender::Exchange, room) => room?,
+        }
         let mut count = u64::from(run.count);
         if let Some(bucket) =
             throttle.publishes.as_ref().filter(|_| !queue.settings.rejects_overflow())
@@ -202,6 +219,9 @@ impl Dispatcher {
         let next_token = throttle.publishes.as_ref().map(|bucket| bucket.next_token(self.now));
         match throttle.waiters.front().map(|(_, need)| self.check_room(id, *need)) {
             Some(Ok(())) => self.intake.open_gates.push(id),
+            Some(Err(Gate { alarm: Some(_), .. })) if throttle.has_untold => {
+                self.intake.open_gates.push(id)
+            }
             Some(Err(Gate { alarm: Some(Alarm::Rate), .. })) => {
                 next_token.into_iter().for_each(|time| self.queue_mut(id).retry_by(time))
             }
@@ -221,7 +241,8 @@ impl Dispatcher {
             };
             for _ in 0..throttle(self).map_or(0, |(count, _)| count) {
                 let Some((_, Some((session, need)))) = throttle(self) else { break };
-                if self.check_room(id, need).is_err() {
+                if let Err(gate) = self.check_room(id, need) {
+                    gate.alarm.into_iter().for_each(|alarm| self.tell_waiters(id, alarm));
                     break;
                 }
                 self.queue_mut(id).throttle.as_mut().expect("just seen").waiters.pop_front();
@@ -229,6 +250,26 @@ impl Dispatcher {
                 self.resume(session);
                 self.intake.turn_at = None;
             }
+            self.wake(id);
+        }
+    }
+
+    fn tell_waiters(&mut self, id: QueueId, alarm: Alarm) {
+        let throttle = self.queue_mut(id).throttle.as_mut().expect("it has a gate");
+        if mem::take(&mut throttle.has_untold) {
+            for (session, _) in throttle.waiters.clone() {
+                if self.sessions.get(&session).is_some_and(|it| !it.held.is_empty()) {
+                    self.block(session, alarm);
+                }
+            }
+        }
+    }
+
+    /// For a session that has gone, so that what it needed holds up nobody else.
+    pub(super) fn leave_gate(&mut self, session: SessionId) {
+        let Some(id) = self.sessions.get(&session).and_then(|it| it.last_gate) else { return };
+        if let Some(throttle) = self.queues.get_mut(&id).and_then(|it| it.throttle.as_mut()) {
+            throttle.waiters.retain(|(waiter, _)| *waiter != session);
             self.wake(id);
         }
     }
