@@ -101,7 +101,8 @@ impl ClusterSettings {
                 "the cluster secret is short enough to guess; `openssl rand -hex 32` makes a good one"
             );
         }
-        let listeners = listen.bind("other nodes")?;
+        // Nodes always speak TLS, with a key of their own.
+        let listeners = Vec::from_iter(listen.bind("other nodes")?.into_iter().map(|it| it.socket));
         let bound = listeners[0].local_addr()?;
         let address = own.unwrap_or_else(|| match bound.ip().is_unspecified() {
             true => format!("{}:{}", host_name(), bound.port()),

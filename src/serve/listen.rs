@@ -10,9 +10,20 @@ use socket2::{Domain, Socket, Type};
 /// Room for a whole fleet of workers that reconnect at once.
 const BACKLOG: i32 = 4096;
 
-/// Each inner list is one address as it was written, and needs one of its members to work.
 #[derive(Debug, Clone)]
-pub struct Listen(Vec<Vec<SocketAddr>>);
+pub struct Listen(Vec<Place>);
+
+/// One address as it was written, which needs one of its meanings to work.
+#[derive(Debug, Clone)]
+struct Place {
+    addresses: Vec<SocketAddr>,
+    takes_tls: bool,
+}
+
+pub struct Bound {
+    pub socket: TcpListener,
+    pub takes_tls: bool,
+}
 
 impl FromStr for Listen {
     type Err = String;
@@ -30,7 +41,14 @@ impl FromStr for Listen {
                 .map(|found| Vec::from_iter(found.collect::<std::collections::BTreeSet<_>>()))
                 .map_err(|error| format!("expected HOST:PORT, a port or `off`: {error}")),
         };
-        text.split(',').map(str::trim).map(resolve).collect::<Result<_, _>>().map(Self)
+        let place = |written: &str| {
+            let secured = written.strip_prefix("tls://");
+            Ok(Place {
+                addresses: resolve(secured.unwrap_or(written))?,
+                takes_tls: secured.is_some(),
+            })
+        };
+        text.split(',').map(str::trim).map(place).collect::<Result<_, _>>().map(Self)
     }
 }
 
@@ -40,14 +58,14 @@ impl Listen {
     }
 
     /// `what` names the protocol, for errors.
-    pub fn bind(&self, what: &str) -> anyhow::Result<Vec<TcpListener>> {
-        let has_ipv4 = self.0.iter().flatten().any(SocketAddr::is_ipv4);
+    pub fn bind(&self, what: &str) -> anyhow::Result<Vec<Bound>> {
+        let has_ipv4 = self.0.iter().flat_map(|place| &place.addresses).any(SocketAddr::is_ipv4);
         let mut listeners = Vec::new();
-        for addresses in &self.0 {
+        for Place { addresses, takes_tls } in &self.0 {
             let before = listeners.len();
             for &address in addresses {
                 match bind(address, has_ipv4) {
-                    Ok(listener) => listeners.push(listener),
+                    Ok(socket) => listeners.push(Bound { socket, takes_tls: *takes_tls }),
                     // Many containers have no IPv6, not even on loopback.
                     Err(error)
                         if error.kind() != io::ErrorKind::AddrInUse

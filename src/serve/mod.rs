@@ -1,24 +1,30 @@
 //! `warren serve`: starts the engine and the front doors, and stops them on a signal.
 
 mod cluster;
+mod definitions;
+mod doors;
 mod listen;
 mod settings;
+mod tls;
 
 use std::io::{self, IsTerminal, Write};
 use std::net::TcpListener;
+use std::pin::pin;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{anyhow, bail};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::runtime::{Builder, Handle};
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tracing::info;
 use tracing::level_filters::LevelFilter;
-use tracing::{info, warn};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
-use warren_engine::{Broker, ClusterConfig, Config, Credentials, EngineError, Listener};
+use warren_engine::{Broker, ClusterConfig, Config, Credentials, EngineError};
 use warren_store::StoreError;
 
+use self::definitions::StartupDefinitions;
+use self::doors::Doors;
 pub use self::settings::{Settings, with_settings_file};
 
 /// How long clients get to hear that the broker has stopped. Their messages are on disk by then.
@@ -118,40 +124,24 @@ async fn serve(
     connections: &Handle,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
+    let (tls, definitions) = (settings.tls.load()?, StartupDefinitions::read(settings)?);
+    let webhook = settings.alert_webhook.as_deref().map(str::parse).transpose();
+    let webhook = webhook.map_err(|problem| anyhow!("alert_webhook: {problem}"))?;
     // Before recovery, so that a client which comes early waits its turn instead of being refused.
-    let amqp_listeners = settings.amqp_listen.bind("AMQP")?;
-    let http_listeners = settings.http_listen.bind("HTTP")?;
-    let peer_places = urls("cluster", &for_peers)?;
+    let doors = Doors::bind(settings, tls.clone(), &for_peers)?;
+    let (places, is_alone) = (doors.urls(), config.cluster.is_none());
     let for_peers = for_peers.into_iter().map(tokio::net::TcpListener::from_std);
+    let config = Config { listeners: doors.listening(), ..config };
     let (broker, mut engine) = Broker::start(config, for_peers.collect::<Result<_, _>>()?).await?;
-    for (name, listen) in
-        [("sqs_listen", &settings.sqs_listen), ("metrics_listen", &settings.metrics_listen)]
-    {
-        if listen.as_ref().is_some_and(|listen| !listen.is_off()) {
-            warn!("{name} is ignored: this version has no such listener");
-        }
-    }
 
-    let places =
-        [urls("amqp", &amqp_listeners)?, urls("http", &http_listeners)?, peer_places].concat();
-    let options = warren_amqp::Options {
-        max_message_size: settings.max_message_size.as_u64(),
-        heartbeat: settings.heartbeat,
-        handshake_timeout: settings.handshake_timeout,
-        cluster_name: format!("warren@{}", rustix::system::uname().nodename().to_string_lossy()),
-    };
-    let amqp = warren_amqp::Server::new(broker.clone(), options);
-    let adopt = |listener| {
-        let _on_their_runtime = connections.enter();
-        Listener::new(listener)
-    };
-    let mut accepting = Vec::new();
-    for listener in amqp_listeners {
-        accepting.push(connections.spawn(amqp.clone().accept(adopt(listener)?)));
+    let mut importing = pin!(definitions.import(&broker));
+    // A node of a cluster has to wait for a leader, and its operator must be able to see why.
+    if is_alone {
+        importing.as_mut().await?;
     }
-    for listener in http_listeners {
-        connections.spawn(warren_http::serve(adopt(listener)?, broker.clone()));
-    }
+    let (amqp, accepting) = doors.open(settings, &broker, connections)?;
+    tokio::spawn(warren_http::watch_alerts(broker.clone(), webhook));
+    tokio::spawn(tls::reload_on_hangup(tls, signal(SignalKind::hangup())?));
     let (version, folder) = (env!("CARGO_PKG_VERSION"), settings.data_dir.display());
     writeln!(
         io::stdout(),
@@ -162,6 +152,7 @@ async fn serve(
 
     tokio::select! {
         ended = &mut engine => return Ok(ended??),
+        Err(error) = importing, if !is_alone => return Err(error),
         () = signals.told_to_stop() => {}
     }
     info!("stopping");
@@ -191,12 +182,6 @@ fn engine_config(settings: &Settings, cluster: Option<ClusterConfig>) -> anyhow:
         memory_watermark: settings.memory_watermark.map(|size| size.as_u64()),
         first_user,
         vhosts: settings.vhosts.clone(),
+        listeners: Vec::new(),
     })
-}
-
-fn urls(scheme: &str, listeners: &[TcpListener]) -> anyhow::Result<Vec<String>> {
-    let url = |listener: &TcpListener| {
-        listener.local_addr().map(|address| format!("{scheme}://{address}"))
-    };
-    listeners.iter().map(url).collect::<Result<_, _>>().context("a listener has no address")
 }

@@ -1,6 +1,7 @@
 //! The settings of `warren serve`. Each is a flag, a variable and a key in a TOML file, in that
 //! order of precedence, and all three come from its one definition here.
 
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
@@ -15,6 +16,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::cluster::ClusterSettings;
 use super::listen::Listen;
+use super::tls::TlsSettings;
 
 /// The most that RabbitMQ can be set to, and so the most that any program depends on.
 const LARGEST_MESSAGE: ByteSize = ByteSize::mib(512);
@@ -29,7 +31,7 @@ pub struct Settings {
     #[arg(long, env = "WARREN_DATA_DIR", value_name = "DIR", default_value = "./warren-data")]
     pub data_dir: PathBuf,
 
-    /// HOST:PORT, a port on loopback, several of these with commas between, or `off`
+    /// HOST:PORT, a port on loopback, several of these with commas between, or `off`. With `tls://` in front, an address takes TLS
     #[arg(long, env = "WARREN_AMQP_LISTEN", value_name = "ADDR", default_value = "5672")]
     pub amqp_listen: Listen,
 
@@ -41,9 +43,12 @@ pub struct Settings {
     #[arg(long, env = "WARREN_SQS_LISTEN", value_name = "ADDR")]
     pub sqs_listen: Option<Listen>,
 
-    /// Accepted and unused: this version has no metrics
-    #[arg(long, env = "WARREN_METRICS_LISTEN", value_name = "ADDR")]
-    pub metrics_listen: Option<Listen>,
+    /// Where Prometheus's metrics are served with no login
+    #[arg(long, env = "WARREN_METRICS_LISTEN", value_name = "ADDR", default_value = "off")]
+    pub metrics_listen: Listen,
+
+    #[command(flatten)]
+    pub tls: TlsSettings,
 
     #[command(flatten)]
     pub cluster: ClusterSettings,
@@ -65,6 +70,24 @@ pub struct Settings {
     /// Virtual hosts to make besides `/`, with commas between
     #[arg(long, env = "WARREN_VHOSTS", value_name = "NAMES", value_delimiter = ',', value_parser = parse_vhost)]
     pub vhosts: Vec<String>,
+
+    /// A definitions file, as RabbitMQ or Warren exports it, to import at every start
+    #[arg(long, env = "WARREN_DEFINITIONS", value_name = "FILE")]
+    pub definitions: Option<PathBuf>,
+
+    /// A URL, such as a Slack webhook's, that alerts are posted to. Prefer the file or the variable
+    // Kept as text because clap quotes a value that fails to parse.
+    #[arg(long, env = "WARREN_ALERT_WEBHOOK", value_name = "URL")]
+    #[arg(hide_env_values = true, hide_default_value = true)]
+    pub alert_webhook: Option<String>,
+
+    /// How many AMQP connections this node takes
+    #[arg(long, env = "WARREN_MAX_CONNECTIONS", value_name = "N", default_value = "100000")]
+    pub max_connections: NonZeroUsize,
+
+    /// How many channels one connection may have
+    #[arg(long, env = "WARREN_MAX_CHANNELS", value_name = "N", default_value = "2047")]
+    pub max_channels: NonZeroU16,
 
     /// The largest body that may be published
     #[arg(long, env = "WARREN_MAX_MESSAGE_SIZE", value_name = "SIZE", default_value = "16MiB")]
@@ -189,7 +212,9 @@ fn read_file(path: &Path, serve: &Command) -> anyhow::Result<Vec<(String, String
         }
         let value = as_flag_value(value.get_ref())
             .filter(|_| key == "peers" || !value.get_ref().is_table())
-            .with_context(|| format!("{place}: `{key}` takes text or a whole number"))?;
+            .with_context(|| {
+                format!("{place}: `{key}` takes text, a whole number, true or false")
+            })?;
         if value.is_empty() && key == "vhosts" {
             continue;
         }
@@ -206,6 +231,7 @@ fn read_file(path: &Path, serve: &Command) -> anyhow::Result<Vec<(String, String
 fn as_flag_value(value: &DeValue) -> Option<String> {
     match value {
         DeValue::String(text) => Some(text.to_string()),
+        DeValue::Boolean(truth) => Some(truth.to_string()),
         DeValue::Integer(number) => {
             i64::from_str_radix(number.as_str(), number.radix()).ok().map(|n| n.to_string())
         }

@@ -1,22 +1,21 @@
 //! From the protocol header to `connection.open-ok`.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::SocketAddr;
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use warren_core::{Call, Command, Event};
-use warren_engine::{Broker, Credentials, Link, LoginError, Unavailable};
+use tokio::sync::OwnedSemaphorePermit;
+use warren_core::{Call, Command, Event, Login};
+use warren_engine::{Credentials, Link, LoginError, Stream, Unavailable, unix_time};
 use warren_wire::{
     Frame, FrameKind, LongString, Method, MethodId, PROTOCOL_HEADER, Refusal, ReplyCode, Table,
     TableBuf, Value, put_method,
 };
 
-use crate::Options;
+use crate::Server;
 use crate::connection::{Client, Fault};
 
-const CHANNEL_MAX: u16 = 2047;
 const FRAME_MAX: u32 = 128 << 10;
 /// The specification's minimum. RabbitMQ has raised its own, which locks out older clients.
 const FRAME_MIN: u32 = 4 << 10;
@@ -56,37 +55,68 @@ pub(crate) struct Opened {
     pub client: Client,
     pub heartbeat: u16,
     pub link: Link,
+    pub place: OwnedSemaphorePermit,
 }
 
 pub(crate) struct Handshake<'a> {
-    pub stream: &'a mut TcpStream,
+    pub stream: &'a mut Stream,
+    pub peer: SocketAddr,
+    pub local: SocketAddr,
+    /// The names in the client's certificate.
+    pub subject: Vec<String>,
     /// What is left here afterwards is the start of the connection proper.
     pub input: &'a mut BytesMut,
-    pub broker: &'a Broker,
-    pub options: &'a Options,
+    pub server: &'a Server,
 }
 
 impl Handshake<'_> {
     /// A client that is refused has been told why, if it can be.
-    pub async fn run(mut self, peer: IpAddr) -> Result<Opened, HandshakeError> {
-        let result = self.open(peer).await;
+    pub async fn run(mut self) -> Result<Opened, HandshakeError> {
+        let result = self.open().await;
         if let Err(HandshakeError::Refused(fault)) = &result {
             self.refuse(fault).await?;
         }
         result
     }
 
-    async fn open(&mut self, peer: IpAddr) -> Result<Opened, HandshakeError> {
+    async fn open(&mut self) -> Result<Opened, HandshakeError> {
         self.start().await?;
-        let mut client = self.log_in(peer).await?;
+        let (mut client, mechanism, properties) = self.log_in().await?;
         let heartbeat = self.tune(&mut client).await?;
 
         let payload = self.next_method().await?;
         let Method::ConnectionOpen { vhost } = decode(&payload)? else {
             return Err(unexpected(&payload, "opening"));
         };
-        let mut link = self.broker.link();
-        link.send(vec![Command::Call(0, Call::Connect { vhost: vhost.into() }.into())]);
+        let (Server { broker, options, places, .. }, peer, local) =
+            (self.server, self.peer, self.local);
+        let place = places.clone().try_acquire_owned().map_err(|_| {
+            let reason = format!(
+                "connection refused: node connection limit ({}) is reached",
+                options.max_connections
+            );
+            Fault::of(MethodId::ConnectionOpen, ReplyCode::NotAllowed.because(reason))
+        })?;
+        let shown = warren_core::Client {
+            name: format!("{peer} -> {local}"),
+            peer,
+            local,
+            node: broker.node().into(),
+            connected_at: unix_time(),
+            properties,
+            mechanism: mechanism.into(),
+            is_encrypted: matches!(self.stream, Stream::Right(_)),
+            frame_max: client.frame_max as u32,
+            channel_max: client.channel_max,
+            heartbeat,
+        };
+        let login = Login {
+            actor: client.account.actor(),
+            vhost: vhost.into(),
+            client: Some(shown.into()),
+        };
+        let mut link = broker.link();
+        link.send(vec![Command::Call(0, Call::Connect(login).into())]);
         match link.next().await {
             Some(Event::Reply(Ok(_))) => self.send(&Method::ConnectionOpenOk).await?,
             Some(Event::Closed(refusal)) => return Err(Fault::from(refusal).into()),
@@ -95,7 +125,7 @@ impl Handshake<'_> {
             }
             _ => return Err(unavailable(Unavailable::Stopping)),
         }
-        Ok(Opened { client, heartbeat, link })
+        Ok(Opened { client, heartbeat, link, place })
     }
 
     async fn start(&mut self) -> Result<(), HandshakeError> {
@@ -104,14 +134,17 @@ impl Handshake<'_> {
         }
         let header = self.input.split_to(PROTOCOL_HEADER.len());
         if header != PROTOCOL_HEADER[..] && header != OLDER_HEADER[..] {
-            self.stream.write_all(&PROTOCOL_HEADER).await?;
+            self.write(&PROTOCOL_HEADER).await?;
             return Err(HandshakeError::OtherProtocol);
         }
         let capabilities: TableBuf =
             CAPABILITIES.into_iter().map(|name| (name, Value::Bool(true))).collect();
+        let cluster_name = self.server.broker.cluster_name();
+        let mechanisms =
+            if self.subject.is_empty() { "PLAIN AMQPLAIN" } else { "PLAIN AMQPLAIN EXTERNAL" };
         let properties = TableBuf::from_iter([
             ("capabilities", Value::Table(capabilities.as_table())),
-            ("cluster_name", Value::text(&self.options.cluster_name)),
+            ("cluster_name", Value::text(&cluster_name)),
             ("copyright", Value::text("Copyright (c) The Warren contributors")),
             ("information", Value::text("Licensed under MIT OR Apache-2.0")),
             ("platform", Value::text("Rust")),
@@ -122,13 +155,14 @@ impl Handshake<'_> {
             version_major: 0,
             version_minor: 9,
             server_properties: properties.as_table(),
-            mechanisms: LongString(b"PLAIN AMQPLAIN"),
+            mechanisms: LongString(mechanisms.as_bytes()),
             locales: LongString(b"en_US"),
         };
         Ok(self.send(&start).await?)
     }
 
-    async fn log_in(&mut self, peer: IpAddr) -> Result<Client, HandshakeError> {
+    /// Also returns the mechanism that it chose, and its properties.
+    async fn log_in(&mut self) -> Result<(Client, String, TableBuf), HandshakeError> {
         let payload = self.next_method().await?;
         let Method::ConnectionStartOk { client_properties, mechanism, response, .. } =
             decode(&payload)?
@@ -140,38 +174,47 @@ impl Handshake<'_> {
             .and_then(|value| value.as_table())
             .unwrap_or_default();
         let can = |capability: &str| capabilities.get(capability) == Some(Value::Bool(true));
-        let credentials = credentials(mechanism, response.0)
-            .map_err(|refusal| Fault::of(MethodId::ConnectionStartOk, refusal))?;
-        if let Err(cause) = self.broker.log_in(&credentials, peer).await {
+        let (Server { broker, options, .. }, from) = (self.server, self.peer.ip());
+        let (user, login) = match self.subject.first().filter(|_| mechanism == "EXTERNAL") {
+            Some(subject) => (subject.clone(), broker.log_in_as_subject(&self.subject, from).await),
+            None => {
+                let credentials = credentials(mechanism, response.0)
+                    .map_err(|refusal| Fault::of(MethodId::ConnectionStartOk, refusal))?;
+                (credentials.name.clone(), broker.log_in(&credentials, from).await)
+            }
+        };
+        let account = match login {
+            Ok(account) => account,
             // Clients try again after this, which they do not after a refused login.
-            if let LoginError::Unavailable(cause) = cause {
-                return Err(unavailable(cause));
+            Err(LoginError::Unavailable(cause)) => return Err(unavailable(cause)),
+            Err(cause) => {
+                if can("authentication_failure_close") {
+                    let reason = format!(
+                        "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
+                    );
+                    self.refuse(&ReplyCode::AccessRefused.because(reason).into()).await?;
+                }
+                return Err(HandshakeError::Login { user, cause });
             }
-            if can("authentication_failure_close") {
-                let reason = format!(
-                    "Login was refused using authentication mechanism {mechanism}. For details see the broker logfile."
-                );
-                self.refuse(&ReplyCode::AccessRefused.because(reason).into()).await?;
-            }
-            return Err(HandshakeError::Login { user: credentials.name, cause });
-        }
-        Ok(Client {
-            user: credentials.name,
+        };
+        let client = Client {
+            account,
             frame_max: FRAME_MAX as usize,
-            channel_max: CHANNEL_MAX,
-            max_message_size: self.options.max_message_size,
+            channel_max: options.max_channels,
+            max_message_size: options.max_message_size,
             hears_cancel: can("consumer_cancel_notify"),
             hears_blocked: can("connection.blocked"),
             qos_reaches_running_consumers: client_properties.get("product")
                 == Some(Value::text("py-amqp")),
-        })
+        };
+        Ok((client, mechanism.into(), client_properties.to_buf()))
     }
 
     /// Returns the heartbeat interval that the client chose.
     async fn tune(&mut self, client: &mut Client) -> Result<u16, HandshakeError> {
-        let heartbeat = self.options.heartbeat;
+        let heartbeat = self.server.options.heartbeat;
         self.send(&Method::ConnectionTune {
-            channel_max: CHANNEL_MAX,
+            channel_max: client.channel_max,
             frame_max: FRAME_MAX,
             heartbeat,
         })
@@ -183,7 +226,7 @@ impl Handshake<'_> {
         };
         client.frame_max = negotiate("frame_max", frame_max, FRAME_MIN, FRAME_MAX)? as usize;
         client.channel_max =
-            negotiate("channel_max", channel_max.into(), 1, CHANNEL_MAX.into())? as u16;
+            negotiate("channel_max", channel_max.into(), 1, client.channel_max.into())? as u16;
         Ok(heartbeat)
     }
 
@@ -230,14 +273,19 @@ impl Handshake<'_> {
     async fn send(&mut self, method: &Method<'_>) -> io::Result<()> {
         let mut bytes = Vec::new();
         put_method(&mut bytes, 0, method);
-        self.stream.write_all(&bytes).await
+        self.write(&bytes).await
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.write_all(bytes).await?;
+        self.stream.flush().await
     }
 
     /// Waits a moment for `close-ok`: some clients report a socket that closes first as the error.
     async fn refuse(&mut self, fault: &Fault) -> io::Result<()> {
         let mut bytes = Vec::new();
         fault.put_close(&mut bytes, 0);
-        self.stream.write_all(&bytes).await?;
+        self.write(&bytes).await?;
         tokio::time::timeout(crate::socket::LINGER, self.fill()).await.ok();
         Ok(())
     }

@@ -8,7 +8,7 @@ mod socket;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tracing::{Instrument, info_span};
 use warren_engine::{Broker, Listener};
 
@@ -18,7 +18,8 @@ pub struct Options {
     /// The interval that clients are offered, in seconds.
     pub heartbeat: u16,
     pub handshake_timeout: Duration,
-    pub cluster_name: String,
+    pub max_connections: usize,
+    pub max_channels: u16,
 }
 
 /// Serves any number of listeners.
@@ -28,24 +29,27 @@ pub struct Server {
     options: Arc<Options>,
     /// Each connection holds a receiver, so that they can be waited for.
     open: watch::Sender<()>,
+    /// Only a client that has logged in takes one, so strangers cannot use them up.
+    places: Arc<Semaphore>,
 }
 
 impl Server {
     pub fn new(broker: Broker, options: Options) -> Self {
-        Self { broker, options: options.into(), open: watch::Sender::new(()) }
+        let places = Semaphore::new(options.max_connections.min(Semaphore::MAX_PERMITS)).into();
+        Self { broker, options: options.into(), open: watch::Sender::new(()), places }
     }
 
     /// Never returns. Connections outlive it, and end when the broker stops.
     pub async fn accept(self, mut listener: Listener) {
         loop {
-            let (stream, peer) = listener.next().await;
-            let (broker, options, open) =
-                (self.broker.clone(), self.options.clone(), self.open.subscribe());
+            let incoming = listener.next().await;
+            let (server, open, span) =
+                (self.clone(), self.open.subscribe(), info_span!("amqp", peer = %incoming.peer));
             let serve = async move {
-                socket::serve(stream, peer, &broker, &options).await;
+                socket::serve(incoming, &server).await;
                 drop(open);
             };
-            tokio::spawn(serve.instrument(info_span!("amqp", %peer)));
+            tokio::spawn(serve.instrument(span));
         }
     }
 

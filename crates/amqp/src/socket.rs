@@ -1,19 +1,20 @@
 //! Moves bytes between one socket and its [`Connection`], and keeps its timers.
 
+use std::future::poll_fn;
 use std::net::SocketAddr;
-use std::pin::pin;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 use std::{io, mem};
 
 use bytes::{Buf, BytesMut};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use tracing::{debug, warn};
-use warren_engine::{Broker, Link};
+use warren_engine::{Incoming, Link, Stream};
 
-use crate::Options;
+use crate::Server;
 use crate::connection::Connection;
 use crate::handshake::{Handshake, HandshakeError, Opened};
 
@@ -33,31 +34,39 @@ pub(crate) const LINGER: Duration = Duration::from_secs(1);
 /// Finds dead peers among the clients that have turned heartbeats off.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(120));
 
-pub(crate) async fn serve(
-    mut stream: TcpStream,
-    peer: SocketAddr,
-    broker: &Broker,
-    options: &Options,
-) {
-    if let Err(error) =
-        stream.set_nodelay(true).and_then(|()| SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE))
-    {
-        return debug!("the connection was lost at once: {error}");
-    }
-    let mut input = BytesMut::new();
-    let handshake = Handshake { stream: &mut stream, input: &mut input, broker, options };
-    // Boxed, or its size would stay with the task for as long as the connection lasts.
-    let handshake = Box::pin(handshake.run(peer.ip()));
-    let hangs_up = match timeout(options.handshake_timeout, handshake).await {
-        Ok(Ok(Opened { client, heartbeat, link })) => {
-            debug!(user = ?client.user, "connection opened");
+pub(crate) async fn serve(incoming: Incoming, server: &Server) {
+    let (options, mut input) = (&server.options, BytesMut::new());
+    let deadline = Instant::now() + options.handshake_timeout;
+    let peer = SocketAddr::new(incoming.peer.ip().to_canonical(), incoming.peer.port());
+    let open = async {
+        SockRef::from(&incoming.socket).set_tcp_keepalive(&KEEPALIVE)?;
+        io::Result::Ok((incoming.socket.local_addr()?, incoming.open().await?))
+    };
+    // Boxed, or their sizes would stay with the task for as long as the connection lasts.
+    let (local, (mut stream, subject)) = match timeout_at(deadline, Box::pin(open)).await {
+        Ok(Ok(opened)) => opened,
+        Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+            return warn!("TLS refused: {error}");
+        }
+        _ => return debug!("the connection was lost at once"),
+    };
+    let handshake = Box::pin(
+        Handshake { stream: &mut stream, peer, local, subject, input: &mut input, server }.run(),
+    );
+    let hangs_up = match timeout_at(deadline, handshake).await {
+        Ok(Ok(Opened { client, heartbeat, link, place: _place })) => {
+            debug!(user = ?client.account.name, "connection opened");
             let socket = Socket {
                 connection: Connection::new(client),
                 link,
                 input,
                 timers: Timers::new(heartbeat),
             };
-            match socket.run(&mut stream).await {
+            let ended = match &mut stream {
+                Stream::Left(plain) => socket.run(plain.split()).await,
+                Stream::Right(encrypted) => Box::pin(socket.run(tokio::io::split(encrypted))).await,
+            };
+            match ended {
                 Ok(hangs_up) => hangs_up,
                 Err(error) if error.kind() == io::ErrorKind::TimedOut => {
                     return warn!("connection dropped: {error}");
@@ -81,9 +90,27 @@ pub(crate) async fn serve(
         }
     };
     debug!("connection closed");
-    if hangs_up == HangsUp::Client || stream.shutdown().await.is_ok() {
-        timeout(LINGER, Box::pin(tokio::io::copy(&mut stream, &mut tokio::io::sink()))).await.ok();
-    }
+    let linger = async {
+        if hangs_up == HangsUp::Client {
+            stream.flush().await?
+        } else {
+            stream.shutdown().await?
+        }
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    };
+    timeout(LINGER, Box::pin(linger)).await.ok();
+}
+
+/// TLS may take bytes that the socket has no room for yet, which then have to be flushed.
+fn poll_send(
+    mut writer: Pin<&mut impl AsyncWrite>,
+    bytes: &[u8],
+    has_unsent: &mut bool,
+    cx: &mut Context,
+) -> Poll<io::Result<usize>> {
+    let written = if bytes.is_empty() { 0 } else { ready!(writer.as_mut().poll_write(cx, bytes))? };
+    *has_unsent = writer.poll_flush(cx)?.is_pending();
+    if written == 0 && *has_unsent { Poll::Pending } else { Poll::Ready(Ok(written)) }
 }
 
 /// Who closes the socket first. A client that asked to close does: some take an end of input, even
@@ -102,8 +129,11 @@ struct Socket {
 }
 
 impl Socket {
-    async fn run(mut self, stream: &mut TcpStream) -> io::Result<HangsUp> {
-        let (mut reader, mut writer) = stream.split();
+    async fn run(
+        mut self,
+        (mut reader, mut writer): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+    ) -> io::Result<HangsUp> {
+        let mut has_unsent = false;
         let mut alarm = pin!(sleep_until(Instant::now()));
         let mut read_size = LEAST_READ;
         loop {
@@ -135,6 +165,7 @@ impl Socket {
                 alarm.as_mut().reset(due);
             }
             let output = self.connection.output();
+            let wants_output = !output.is_empty() || has_unsent;
             tokio::select! {
                 biased;
                 () = &mut alarm, if due.is_some() => {
@@ -144,12 +175,13 @@ impl Socket {
                         read_size = LEAST_READ;
                     }
                 }
-                written = writer.write(output), if !output.is_empty() => {
+                written = poll_fn(|cx| poll_send(Pin::new(&mut writer), output, &mut has_unsent, cx)), if wants_output => {
                     self.connection.wrote(written?);
                     self.timers.wrote(!wants_input);
                 }
                 read = reader.read_buf(&mut self.input), if wants_input => {
-                    let read = read?;
+                    // Few clients end TLS in due form, and AMQP's own close says as much.
+                    let read = read.or_else(|error| if error.kind() == io::ErrorKind::UnexpectedEof { Ok(0) } else { Err(error) })?;
                     if read == 0 {
                         let is_expected = self.connection.is_closing();
                         return is_expected.then_some(HangsUp::Client).ok_or(io::ErrorKind::UnexpectedEof.into());

@@ -6,21 +6,33 @@
 //! each [`Event`] until the [`Batch`] that it depends on is committed. In a cluster, each node's
 //! [`Gateway`] carries its sessions from one leader to the next.
 
+mod access;
 mod arguments;
 mod death;
 mod dispatch;
+mod edit;
 mod gateway;
 mod ids;
 mod ledger;
+mod login;
 mod message;
+mod meter;
+mod pattern;
+mod policy;
 mod protocol;
 mod query;
 mod routing;
 mod seqs;
 mod triage;
+mod warning;
 
+pub use access::{
+    Actor, Grants, HashAlgorithm, Limit, Limits, PasswordHash, Permissions, Tag, TopicPermissions,
+    User,
+};
 pub use death::{Obituary, with_failures};
 pub use dispatch::{Dispatcher, Load, Loaded, Parked, Room, Source, Ticket};
+pub use edit::{Connections, Edit, Edited, UserEdit, VhostEdit};
 pub use gateway::{Forward, Gateway, Notice, Receipt};
 pub use ids::{
     Address, BatchNo, ChannelId, ConsumerId, IdMap, LaneId, Millis, Name, NodeId, QueueId, Rank,
@@ -28,13 +40,21 @@ pub use ids::{
 };
 pub use ledger::{
     Batch, Binding, Churn, Destination, Drops, ExchangeKind, ExchangeSpec, Extent, FileId, Lane,
-    LaneIndex, Ledger, Page, Queue, QueueSpec, Span, UnreadableBatch, User,
+    LaneIndex, Ledger, Page, Queue, QueueSpec, Span, UnreadableBatch, VhostSettings,
 };
+pub use login::{Client, Login};
 pub use message::{Draft, Due, Message, Messages, Run, parse_delay};
+pub use meter::{Bounds, Count, Counts, Depth, Histogram, Point, Reading, SAMPLE_EVERY};
+pub use pattern::Pattern;
+pub use policy::{Applied, ApplyTo, Policy, Provenance, Tier};
 pub use protocol::{
-    Alarm, Call, Command, Consume, DIRECT_REPLY_TO, Delivery, Event, Outcome, Publish, Reply,
-    Report, Settle, Transaction,
+    Alarm, Assurance, Call, Command, Consume, DIRECT_REPLY_TO, Delivery, Event, Outcome, Publish,
+    Reply, Report, Settle, Transaction,
 };
-pub use query::{Finding, Query, QueueSummary};
+pub use query::{
+    ChannelSummary, ConnectionSummary, ConsumerSummary, Directory, ExchangeSummary, Finding,
+    Measure, Query, QueueSummary, Totals, Traffic, View,
+};
 pub use seqs::SeqSet;
 pub use triage::{BadMessageId, Listed, MessageId, State, Triage};
+pub use warning::{Advice, AdviceKind, Alert, AlertKind};

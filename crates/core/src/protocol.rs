@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use warren_wire::{Refusal, ReplyCode, TableBuf};
 
 use crate::{
-    Binding, ChannelId, ConsumerId, Due, ExchangeSpec, LaneId, Listed, Millis, Name, Notice,
-    QueueSpec, Run, Seq, Triage,
+    Binding, ChannelId, ConsumerId, Due, Edit, Edited, ExchangeSpec, LaneId, Listed, Login, Millis,
+    Name, Notice, QueueSpec, Run, Seq, Triage,
 };
 
 /// The pseudo-queue of direct reply-to, and the start of the name of each real one.
@@ -37,6 +37,8 @@ impl Command {
             Self::Publish(publish) => publish.cost(),
             Self::Call(_, call) => match &**call {
                 Call::Commit(transaction) => transaction.publishes.iter().map(Publish::cost).sum(),
+                // A few go through under an alarm, as they may be what ends it.
+                Call::Edit(edits) if edits.len() > 64 => size_of_val(&edits[..]) as u64,
                 _ => 0,
             },
             _ => 0,
@@ -109,15 +111,15 @@ pub struct Transaction {
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Call {
     /// The first command of a session. Its channel is ignored, as is that of `Close`.
-    Connect {
-        vhost: Name,
-    },
+    Connect(Login),
     /// The last, but for [`Command::Disconnect`].
     Close,
     OpenChannel,
     CloseChannel,
     /// Does nothing: its reply marks a place in the order of events.
     Ping,
+    /// Says how the channel publishes from now on, for operators to see.
+    Assure(Assurance),
     DeclareExchange {
         name: Name,
         spec: ExchangeSpec,
@@ -176,12 +178,23 @@ pub enum Call {
         queue: Name,
         triage: Triage,
     },
+    /// All of them are made, in one batch, or none.
+    Edit(Vec<Edit>),
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Assurance {
+    #[default]
+    None,
+    Confirms,
+    Transactions,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Consume {
     pub queue: Name,
     pub consumer: ConsumerId,
+    pub tag: Name,
     pub no_ack: bool,
     pub exclusive: bool,
     pub arguments: TableBuf,
@@ -210,7 +223,7 @@ pub enum Event {
         channel: ChannelId,
         refusal: Refusal,
     },
-    /// The consumer's queue is gone, or it has held a delivery for too long.
+    /// The consumer's queue is gone or may no longer be read, or it has held a delivery for too long.
     Cancelled {
         channel: ChannelId,
         consumer: ConsumerId,
@@ -246,6 +259,7 @@ pub enum Reply {
     },
     Empty,
     Listed(Vec<Listed>),
+    Edited(Edited),
 }
 
 /// Consecutive messages of one lane, leased to a channel unless it asked for no acks.

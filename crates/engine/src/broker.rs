@@ -5,18 +5,20 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
-use warren_core::{Call, Command, Drops, Event, Finding, Query, QueueSummary, Reply};
+use warren_core::{Alarm, Finding, Histogram, NodeId, Query};
 use warren_store::{Folder, Store};
-use warren_wire::Refusal;
 
+use crate::access::Doorman;
 use crate::cluster::{Change, ChangeError, Cluster, Parts, Peers, Status};
 use crate::driver::{Driver, FrontInput, Inbox, Input, Wanted};
 use crate::raft::{Consensus, Replayed, SharedTable};
-use crate::{Config, EngineError, Link, Snapshot, open, random};
+use crate::{Config, EngineError, Link, Snapshot, Vitals, open, random, unix_time};
 
 /// How long a stopping node waits for the leader to answer its clients for the last time.
 const LEAVE_WITHIN: Duration = Duration::from_secs(2);
@@ -28,6 +30,8 @@ pub enum Unavailable {
     Stopping,
     #[error("this node cannot reach a leader of its cluster")]
     NoLeader,
+    #[error("publishers have to wait: {0}")]
+    Blocked(Alarm),
 }
 
 /// A handle on a running engine.
@@ -44,6 +48,8 @@ pub(crate) struct Shared {
     /// The cost of all commands on this node that are yet to be credited: from sessions that are not
     /// blocked, and from those that are, so that one full queue slows no other's publishers.
     pub in_flight: [AtomicU64; 2],
+    pub doorman: Doorman,
+    last_status: Mutex<Option<Status>>,
 }
 
 impl Broker {
@@ -65,7 +71,16 @@ impl Broker {
             peers.clone(),
             inbox.clone(),
         );
-        let parts = Parts { me: config.member(), consensus: consensus.await?, peers, inbox };
+        let vitals = Mutex::new(Vitals {
+            started_at: unix_time(),
+            pid: std::process::id(),
+            processors: std::thread::available_parallelism().map_or(1, usize::from) as u32,
+            most_files: getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX),
+            listeners: config.listeners.clone(),
+            ..Vitals::default()
+        });
+        let parts =
+            Parts { me: config.member(), consensus: consensus.await?, peers, inbox, vitals };
         let cluster = Cluster::start(parts, for_peers);
         let driver = Driver::new(
             config,
@@ -89,6 +104,26 @@ impl Broker {
 
     pub fn node(&self) -> &str {
         &self.cluster.me.name
+    }
+
+    pub fn id(&self) -> NodeId {
+        self.cluster.id()
+    }
+
+    /// The same on every node, once it has joined.
+    pub fn cluster_name(&self) -> String {
+        let id = self.cluster.consensus.identity().cluster;
+        id.map_or("warren".into(), |id| format!("warren-{:.8}", id.to_string()))
+    }
+
+    /// The names of the nodes that hold the queues.
+    pub fn members(&self) -> Vec<String> {
+        let names = self.cluster.consensus.roll().members.into_values().map(|member| member.name);
+        Vec::from_iter(std::collections::BTreeSet::from_iter(names))
+    }
+
+    pub fn leads(&self) -> bool {
+        self.cluster.consensus.leader().is_some_and(|(id, _)| id == self.id())
     }
 
     /// The node that this one last knew to lead.
@@ -117,51 +152,24 @@ impl Broker {
         }
     }
 
-    /// All of them, or the one with this vhost and name.
-    pub async fn queues(
-        &self,
-        only: Option<(&str, &str)>,
-    ) -> Result<Vec<QueueSummary>, Unavailable> {
-        let one =
-            |(vhost, name): (&str, &str)| Query::Queue { vhost: vhost.into(), name: name.into() };
-        let Finding::Queues(queues) = self.query(only.map_or(Query::Queues, one)).await? else {
-            unreachable!("a query gets its own kind of finding")
-        };
-        Ok(queues)
+    pub fn vitals(&self) -> Vitals {
+        self.cluster.vitals.lock().clone()
     }
 
-    pub async fn drops(&self) -> Result<Drops, Unavailable> {
-        let Finding::Drops(drops) = self.query(Query::Drops).await? else {
-            unreachable!("a query gets its own kind of finding")
-        };
-        Ok(drops)
+    /// Of this node's log, in microseconds.
+    pub fn syncs(&self) -> Histogram {
+        self.cluster.consensus.syncs()
     }
 
-    /// Makes one call, in a session of its own.
-    pub async fn call(
-        &self,
-        vhost: &str,
-        call: Call,
-    ) -> Result<Result<Reply, Refusal>, Unavailable> {
-        let (mut link, mut answer) = (self.link(), Ok(Reply::Done));
-        for call in [Call::Connect { vhost: vhost.into() }, Call::OpenChannel, call] {
-            link.send(vec![Command::Call(1, call.into())]);
-            answer = loop {
-                match link.next().await {
-                    Some(Event::Reply(answer)) => break answer,
-                    Some(Event::Closed(_)) | None => return Err(self.excuse()),
-                    Some(_) => {}
-                }
-            };
-            if answer.is_err() {
-                break;
-            }
-        }
-        Ok(answer)
-    }
-
+    /// Asks each node, which takes seconds if one is silent.
     pub async fn status(&self) -> Status {
-        self.cluster.status().await
+        let status = self.cluster.status().await;
+        *self.shared.last_status.lock() = Some(status.clone());
+        status
+    }
+
+    pub fn last_status(&self) -> Option<Status> {
+        self.shared.last_status.lock().clone()
     }
 
     pub async fn change(&self, change: Change) -> Result<(), ChangeError> {

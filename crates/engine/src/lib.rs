@@ -12,21 +12,27 @@ mod link;
 mod listener;
 mod open;
 mod raft;
+mod session;
 mod snapshot;
+mod tls;
+mod vitals;
 
 use std::path::PathBuf;
 
 use warren_core::UnreadableBatch;
 use warren_store::StoreError;
 
-pub use crate::access::{Account, Credentials, LoginError};
+pub use crate::access::{Account, Credentials, LoginError, recognise_hash};
 pub use crate::broker::{Broker, Unavailable};
 use crate::cluster::Member;
 pub use crate::cluster::{Change, ChangeError, ClusterConfig, MemberStatus, Role, Status};
 pub use crate::link::Link;
-pub use crate::listener::Listener;
+pub use crate::listener::{Incoming, Listener, Stream};
 pub use crate::open::{Remains, Survivor, repair, store_options};
+pub use crate::session::{Fate, RequestError, Session};
 pub use crate::snapshot::Snapshot;
+pub use crate::tls::{Tls, TlsError, TlsFiles};
+pub use crate::vitals::{Gauge, Listening, Vitals};
 
 #[derive(Clone)]
 pub struct Config {
@@ -41,6 +47,8 @@ pub struct Config {
     pub first_user: Credentials,
     /// Made if they are missing. A new data folder also gets `/`.
     pub vhosts: Vec<String>,
+    /// Only to be reported.
+    pub listeners: Vec<Listening>,
 }
 
 impl Config {
@@ -63,6 +71,10 @@ pub enum EngineError {
     Raft(String),
     #[error("cannot start a thread: {0}")]
     Thread(std::io::Error),
+}
+
+pub fn unix_time() -> warren_core::Millis {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as warren_core::Millis
 }
 
 fn random<const N: usize>() -> [u8; N] {

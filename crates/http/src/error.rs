@@ -1,25 +1,42 @@
 //! Refusals, as RabbitMQ's API words them.
 
 use axum::Json;
-use axum::extract::rejection::{JsonRejection, QueryRejection};
+use axum::extract::rejection::QueryRejection;
 use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
+use tokio::task::JoinError;
 use warren_core::BadMessageId;
-use warren_engine::{ChangeError, Unavailable};
+use warren_engine::{ChangeError, RequestError, Unavailable};
 use warren_wire::{Refusal, ReplyCode};
 
-pub(crate) enum ApiError {
+pub(crate) type Result<T, E = ApiError> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ApiError {
+    #[error("{0}")]
     BadRequest(String),
-    NotAuthorized(&'static str),
+    /// As in RabbitMQ, it is also for a user who lacks a tag or a permission.
+    #[error("{0}")]
+    NotAuthorized(String),
+    #[error("{0}")]
+    Forbidden(&'static str),
+    #[error("{0}")]
     NotFound(String),
+    #[error("the request's body has more than {0} bytes")]
+    TooLarge(usize),
+    #[error("{0}")]
     Unavailable(String),
 }
 
 impl ApiError {
-    pub fn not_found() -> Self {
+    pub(crate) fn not_found() -> Self {
         Self::NotFound("Not Found".into())
+    }
+
+    pub(crate) fn bad(reason: impl ToString) -> Self {
+        Self::BadRequest(reason.to_string())
     }
 }
 
@@ -29,9 +46,9 @@ impl From<Unavailable> for ApiError {
     }
 }
 
-impl From<JsonRejection> for ApiError {
-    fn from(cause: JsonRejection) -> Self {
-        Self::BadRequest(cause.body_text())
+impl From<JoinError> for ApiError {
+    fn from(_: JoinError) -> Self {
+        Unavailable::Stopping.into()
     }
 }
 
@@ -43,16 +60,26 @@ impl From<QueryRejection> for ApiError {
 
 impl From<BadMessageId> for ApiError {
     fn from(cause: BadMessageId) -> Self {
-        Self::BadRequest(cause.to_string())
+        Self::bad(cause)
     }
 }
 
 impl From<Refusal> for ApiError {
     fn from(refusal: Refusal) -> Self {
         match refusal.code {
-            // The second is for a virtual host that does not exist.
-            ReplyCode::NotFound | ReplyCode::NotAllowed => Self::NotFound(refusal.reason),
+            ReplyCode::NotFound => Self::NotFound(refusal.reason),
+            ReplyCode::AccessRefused => Self::NotAuthorized(refusal.reason),
+            ReplyCode::ConnectionForced => Self::Unavailable(refusal.reason),
             _ => Self::BadRequest(refusal.reason),
+        }
+    }
+}
+
+impl From<RequestError> for ApiError {
+    fn from(cause: RequestError) -> Self {
+        match cause {
+            RequestError::Unavailable(cause) => cause.into(),
+            RequestError::Refused(refusal) => refusal.into(),
         }
     }
 }
@@ -62,24 +89,24 @@ impl From<ChangeError> for ApiError {
         match cause {
             ChangeError::NoSuchMember(_) => Self::NotFound(cause.to_string()),
             ChangeError::NoLeader => Self::Unavailable(cause.to_string()),
-            ChangeError::Refused(_) | ChangeError::Removed => Self::BadRequest(cause.to_string()),
+            ChangeError::Refused(_) | ChangeError::Removed => Self::bad(cause),
         }
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let body = |error: &str, reason: &str| Json(json!({ "error": error, "reason": reason }));
-        let (status, error, reason) = match self {
-            Self::NotAuthorized(reason) => {
-                let challenge = [(WWW_AUTHENTICATE, "Basic realm=\"Warren\"")];
-                return (StatusCode::UNAUTHORIZED, challenge, body("not_authorized", reason))
-                    .into_response();
-            }
-            Self::BadRequest(reason) => (StatusCode::BAD_REQUEST, "bad_request", reason),
-            Self::NotFound(reason) => (StatusCode::NOT_FOUND, "Object Not Found", reason),
-            Self::Unavailable(reason) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable", reason),
+        let (status, error) = match self {
+            Self::BadRequest(_) => (StatusCode::BAD_REQUEST, "bad_request"),
+            Self::NotAuthorized(_) => (StatusCode::UNAUTHORIZED, "not_authorized"),
+            Self::Forbidden(_) => (StatusCode::FORBIDDEN, "forbidden"),
+            Self::NotFound(_) => (StatusCode::NOT_FOUND, "Object Not Found"),
+            Self::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Self::Unavailable(_) => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
         };
-        (status, body(error, &reason)).into_response()
+        let challenge = (status == StatusCode::UNAUTHORIZED)
+            .then_some([(WWW_AUTHENTICATE, "Basic realm=\"Warren\"")]);
+        (status, challenge, Json(json!({ "error": error, "reason": self.to_string() })))
+            .into_response()
     }
 }

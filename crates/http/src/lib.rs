@@ -1,65 +1,53 @@
-//! Warren's HTTP front door, in the shape of RabbitMQ's management API.
+//! Warren's HTTP front door: RabbitMQ's management API, metrics for Prometheus, and alerts by webhook.
 
-mod backup;
-mod cluster;
+mod api;
+mod caller;
+mod definitions;
 mod error;
-mod login;
-mod message;
-mod queues;
-mod triage;
+mod json;
+mod listing;
+mod metrics;
+mod server;
+mod webhook;
 
-use std::io;
-use std::net::SocketAddr;
+use axum::Router;
+use axum::middleware::from_fn_with_state;
+use warren_engine::{Broker, Listener, Tls};
 
-use axum::extract::State;
-use axum::http::StatusCode;
-use axum::routing::get;
-use axum::serve::ListenerExt;
-use axum::{Json, Router};
-use serde_json::{Value, json};
-use tokio::net::TcpStream;
-use warren_engine::{Broker, Listener};
+pub use crate::definitions::Definitions;
+pub use crate::error::ApiError;
+pub use crate::webhook::{Webhook, watch_alerts};
 
-use crate::error::ApiError;
+/// The level of RabbitMQ's API that this one follows.
+const RABBITMQ_VERSION: &str = "4.2.0";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-pub async fn serve(listener: Listener, broker: Broker) -> io::Result<()> {
-    let routes = Router::new()
-        .route("/api/health/checks/ready-to-serve-clients", get(ready))
-        .route("/api/backup", get(backup::download))
-        .merge(cluster::routes())
-        .merge(queues::routes())
-        .merge(triage::routes())
-        .fallback(async || ApiError::not_found());
-    let listener = Accepting(listener).tap_io(|stream| drop(stream.set_nodelay(true)));
-    axum::serve(
-        listener,
-        routes.with_state(broker).into_make_service_with_connect_info::<SocketAddr>(),
-    )
-    .await
+#[derive(Clone)]
+pub struct Server {
+    pub broker: Broker,
+    pub max_message_size: u64,
+    pub tls: Option<Tls>,
 }
 
-struct Accepting(Listener);
-
-impl axum::serve::Listener for Accepting {
-    type Io = TcpStream;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (TcpStream, SocketAddr) {
-        self.0.next().await
+impl Server {
+    /// Never returns.
+    pub async fn serve(self, listener: Listener) {
+        // A route needs a login unless it is added after this layer.
+        let routes = Router::new()
+            .merge(api::routes())
+            .merge(metrics::routes())
+            .route_layer(from_fn_with_state(self.clone(), caller::log_in))
+            .merge(api::health::public_routes());
+        self.accept(listener, routes).await
     }
 
-    fn local_addr(&self) -> io::Result<SocketAddr> {
-        self.0.address()
+    /// The same for a listener that serves only metrics, to anybody.
+    pub async fn serve_metrics(self, listener: Listener) {
+        self.accept(listener, metrics::public_routes()).await
     }
-}
 
-/// Needs no login: it is for probes, and tells no more than a connection attempt would.
-async fn ready(State(broker): State<Broker>) -> (StatusCode, Json<Value>) {
-    match broker.readiness().await {
-        Ok(()) => (StatusCode::OK, Json(json!({ "status": "ok" }))),
-        Err(cause) => {
-            let failure = json!({ "status": "failed", "reason": cause.to_string() });
-            (StatusCode::SERVICE_UNAVAILABLE, Json(failure))
-        }
+    async fn accept(self, listener: Listener, routes: Router<Self>) {
+        server::accept(listener, routes.fallback(async || ApiError::not_found()).with_state(self))
+            .await
     }
 }

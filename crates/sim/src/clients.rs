@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::BytesMut;
 use fastrand::Rng;
 use warren_core::{
-    Binding, Call, Command, Consume, ConsumerId, Delivery, Destination, Due, Event, Message,
-    Outcome, Publish, QueueSpec, Reply, Run, Settle, State, Transaction, Triage,
+    Actor, Binding, Call, Command, Consume, ConsumerId, Delivery, Destination, Due, Event, Login,
+    Message, Outcome, Publish, QueueSpec, Reply, Run, Settle, State, Transaction, Triage,
 };
 use warren_wire::{Properties, TableBuf, Value};
 
@@ -98,7 +98,10 @@ impl Client {
             received: 0,
             was_blocked: false,
         };
-        client.call(Call::Connect { vhost: "/".into() }, Awaited::Nothing);
+        client.call(
+            Call::Connect(Login { actor: Actor::Broker, vhost: "/".into(), client: None }),
+            Awaited::Nothing,
+        );
         client.call(Call::OpenChannel, Awaited::Nothing);
         for queue in Queue::ALL {
             let arguments = arguments(queue);
@@ -262,6 +265,7 @@ impl Client {
         let consume = Consume {
             queue: queue.name().into(),
             consumer,
+            tag: Default::default(),
             no_ack: false,
             exclusive: false,
             arguments: TableBuf::default(),

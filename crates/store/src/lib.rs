@@ -86,6 +86,11 @@ impl Store {
         self.spares.tidy(garbage, frugal)
     }
 
+    /// As of the last [`Self::tidy`].
+    pub fn free(&self) -> u64 {
+        self.spares.free()
+    }
+
     pub fn watermark(&self) -> u64 {
         self.watermark
     }

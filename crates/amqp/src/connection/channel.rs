@@ -116,7 +116,7 @@ impl Connection {
         if self.channels.get(&id).is_none_or(|channel| channel.state == ChannelState::Closing) {
             return;
         }
-        info!(user = ?self.client.user, "closing channel {id}: {fault}");
+        info!(user = ?self.client.account.name, "closing channel {id}: {fault}");
         self.forget_channel(id);
         self.channels.insert(id, Channel { state: ChannelState::Closing, ..Channel::default() });
         fault.put_close(self.output.buffer(), id);

@@ -3,8 +3,8 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use warren_core::{
-    Binding, Call, ChannelId, Consume, ConsumerId, DIRECT_REPLY_TO, Destination, ExchangeKind,
-    ExchangeSpec, Name, Outcome, QueueSpec,
+    Assurance, Binding, Call, ChannelId, Consume, ConsumerId, DIRECT_REPLY_TO, Destination,
+    ExchangeKind, ExchangeSpec, Name, Outcome, QueueSpec,
 };
 use warren_wire::{Method, MethodId, Refusal, ReplyCode, Table};
 
@@ -194,8 +194,14 @@ impl Connection {
                     DIRECT_REPLY_TO => self.declare_reply_queue(id, consumer, no_ack)?,
                     _ => self.queue_name(id, queue)?,
                 };
-                let consume =
-                    Consume { queue, consumer, no_ack, exclusive, arguments: arguments.to_buf() };
+                let consume = Consume {
+                    queue,
+                    consumer,
+                    tag: tag.clone(),
+                    no_ack,
+                    exclusive,
+                    arguments: arguments.to_buf(),
+                };
                 (Call::Consume(consume), unless(no_wait, Then::ConsumeOk(tag)))
             }
             Method::BasicCancel { consumer_tag, no_wait } => {
@@ -296,7 +302,12 @@ impl Connection {
             (Method::AccessRequest, _) => Then::Send(Method::AccessRequestOk { ticket: 1 }),
             _ => return Err(unimplemented_method()),
         };
-        Ok((Call::Ping, then))
+        let assurance = match self.channel(id).mode {
+            Mode::Plain => Assurance::None,
+            Mode::Confirming { .. } => Assurance::Confirms,
+            Mode::Transactional(_) => Assurance::Transactions,
+        };
+        Ok((Call::Assure(assurance), then))
     }
 }
 

@@ -20,6 +20,7 @@ use std::ops::Range;
 
 use tracing::{debug, warn};
 use warren_core::{Call, ChannelId, Command, ConsumerId, IdMap, Name};
+use warren_engine::Account;
 use warren_wire::{Frame, FrameKind, Method, MethodId, ReplyCode};
 
 use self::channel::{Channel, ChannelState};
@@ -32,7 +33,7 @@ const MOST_AWAITED: usize = 1024;
 
 /// What the handshake settled.
 pub(crate) struct Client {
-    pub user: String,
+    pub account: Account,
     pub frame_max: usize,
     pub channel_max: u16,
     pub max_message_size: u64,
@@ -293,7 +294,7 @@ impl Connection {
         }
         match fault.refusal.code {
             ReplyCode::ConnectionForced => debug!("closing the connection: {fault}"),
-            _ => warn!(user = ?self.client.user, "closing the connection: {fault}"),
+            _ => warn!(user = ?self.client.account.name, "closing the connection: {fault}"),
         }
         fault.put_close(self.output.buffer(), 0);
         self.state = if self.is_framed { State::Closing } else { State::Closed };

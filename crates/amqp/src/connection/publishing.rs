@@ -251,14 +251,7 @@ impl Connection {
     #[inline]
     fn draft<'a>(&self, channel: ChannelId, encoded: &'a [u8]) -> Result<Draft<'a>, Fault> {
         let mut properties = Properties::decode(encoded)?;
-        if let Some(claimed) =
-            properties.user_id.filter(|claimed| *claimed != self.client.user.as_bytes())
-        {
-            let (claimed, user) = (String::from_utf8_lossy(claimed), &self.client.user);
-            let reason =
-                format!("user_id property set to '{claimed}' but authenticated user was '{user}'");
-            return Err(refused(ReplyCode::PreconditionFailed.because(reason)));
-        }
+        self.client.account.check_user_id(properties.user_id).map_err(refused)?;
         let mut encoded = Cow::Borrowed(encoded);
         if properties.reply_to == Some(DIRECT_REPLY_TO.as_bytes()) {
             let Some((queue, _)) = &self.channels[&channel].reply_to else {

@@ -16,7 +16,7 @@ pub(crate) use self::settings::{
 };
 use crate::Name;
 
-/// A queue or an exchange, as error texts name it.
+/// A queue, an exchange or a policy, as error texts name it.
 #[derive(Clone, Copy)]
 pub(crate) struct Resource<'a> {
     kind: &'static str,
@@ -31,6 +31,14 @@ impl<'a> Resource<'a> {
 
     pub fn exchange(vhost: &'a str, name: &'a str) -> Self {
         Self { kind: "exchange", name, vhost }
+    }
+
+    pub fn policy(vhost: &'a str, name: &'a str) -> Self {
+        Self { kind: "policy", name, vhost }
+    }
+
+    pub fn named_if_not(self, name: &'a str) -> Self {
+        if self.name.is_empty() { Self { name, ..self } } else { self }
     }
 
     pub fn name(&self) -> &'a str {

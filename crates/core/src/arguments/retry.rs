@@ -7,6 +7,9 @@ use super::Arguments;
 use crate::message::LONGEST_DELAY;
 use crate::{Millis, Seq};
 
+const MIN: &str = "x-delayed-retry-min";
+const MAX: &str = "x-delayed-retry-max";
+
 const IMMEDIATE_RETURNS: u32 = 5;
 const FIRST_SPACING: Millis = 100;
 const LONGEST_SPACING: Millis = 60_000;
@@ -53,34 +56,39 @@ impl Wait {
 
 impl Retry {
     pub(super) fn parse(arguments: &Arguments, has_own_limit: bool) -> Result<Self, Refusal> {
-        const MIN: &str = "x-delayed-retry-min";
         let kind =
             arguments.one_of("x-delayed-retry-type", &["all", "failed", "returned", "disabled"])?;
-        let (min, max) =
-            (arguments.at_least(MIN, 0)?, arguments.at_least("x-delayed-retry-max", 0)?);
+        let (min, max) = (arguments.at_least(MIN, 0)?, arguments.at_least(MAX, 0)?);
         let multiplier = arguments.number("x-delayed-retry-multiplier", 1.0)?;
         if kind == Some("disabled") {
             return Ok(Self::AtOnce);
-        }
-        for key in ["x-delayed-retry-type", "x-delayed-retry-max", "x-delayed-retry-multiplier"] {
-            arguments.check_needs(key, MIN)?;
         }
         // Whoever sets only a limit gets their retries at once, as in RabbitMQ.
         let Some(min) = min else {
             return Ok(if has_own_limit { Self::AtOnce } else { Self::Spaced });
         };
-        if max.is_some_and(|max| max < min) {
-            return Err(
-                arguments.invalid("x-delayed-retry-max", format_args!("expected at least '{MIN}'"))
-            );
-        }
         let only = match kind {
             Some("failed") => Some(Failure::Failed),
             Some("returned") => Some(Failure::Returned),
             _ => None,
         };
         let max = max.unwrap_or(if multiplier.is_some() { LONGEST_DELAY } else { min });
-        Ok(Self::Delayed { only, min, max: max.min(LONGEST_DELAY), multiplier })
+        Ok(Self::Delayed { only, min, max: max.max(min).min(LONGEST_DELAY), multiplier })
+    }
+
+    pub(super) fn check_complete(arguments: &Arguments) -> Result<(), Refusal> {
+        if arguments.name("x-delayed-retry-type")?.as_deref() == Some("disabled") {
+            return Ok(());
+        }
+        for key in ["x-delayed-retry-type", MAX, "x-delayed-retry-multiplier"] {
+            arguments.check_needs(key, MIN)?;
+        }
+        match arguments.integer(MIN)?.zip(arguments.integer(MAX)?) {
+            Some((min, max)) if max < min => {
+                Err(arguments.invalid(MAX, format_args!("expected at least '{MIN}'")))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// From a delivery that follows this many failures to the next.

@@ -9,6 +9,9 @@ use crate::{Millis, Name, QueueSpec};
 pub(crate) const DELAY_QUEUE: &str = "amq.delayed-";
 pub(crate) const KEY_QUEUE: &str = "amq.deduplication-";
 
+const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
+const DEAD_LETTER_KEY: &str = "x-dead-letter-routing-key";
+
 const LEAST_RATE: f64 = 0.00001;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,7 +45,7 @@ impl Timeouts {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Deduplication {
     pub header: Name,
     pub window: Window,
@@ -104,21 +107,36 @@ pub(crate) struct Settings {
     pub publish_rate: Option<f64>,
     pub delivery_rate: Option<f64>,
     pub shed_after: Option<Millis>,
+    /// Who answers for the queue, and how long a message may wait before they are told.
+    pub owner: Option<Name>,
+    pub max_wait: Option<Millis>,
     /// Whether its messages are routed on, by the exchange that it belongs to, when they are due.
     pub is_delay_queue: bool,
 }
 
 impl Settings {
-    pub fn parse(spec: &QueueSpec, queue: Resource) -> Result<Self, Refusal> {
+    /// For a declaration, whose arguments have to make sense by themselves.
+    pub fn check(spec: &QueueSpec, queue: Resource) -> Result<(), Refusal> {
         let arguments = Arguments { table: spec.arguments.as_table(), of: queue };
-        let quorum = arguments.one_of("x-queue-type", &["classic", "quorum"])? == Some("quorum");
-        if quorum && !spec.durable {
+        Self::parse(&arguments, spec.durable)?;
+        if spec.is_quorum() && !spec.durable {
             // Whoever asks for a quorum queue does not expect a restart to delete it.
             let property = if spec.exclusive { "exclusive-owner" } else { "non-durable" };
             return Err(ReplyCode::PreconditionFailed
                 .because(format!("invalid property '{property}' for {queue}")));
         }
-        check_tuning_hints(&arguments)?;
+        arguments.check_needs("x-group-concurrency", "x-group-header")?;
+        if arguments.check_needs(DEAD_LETTER_KEY, DEAD_LETTER_EXCHANGE).is_err() {
+            return Err(arguments.invalid(DEAD_LETTER_KEY, "routing_key_but_no_dlx_defined"));
+        }
+        Retry::check_complete(&arguments)
+    }
+
+    /// Refuses only a value that is bad in itself, so any mix of arguments and policies is taken.
+    pub fn parse(arguments: &Arguments, durable: bool) -> Result<Self, Refusal> {
+        let queue = arguments.of;
+        let quorum = arguments.one_of("x-queue-type", &["classic", "quorum"])? == Some("quorum");
+        check_tuning_hints(arguments)?;
         let overflow = match arguments
             .one_of("x-overflow", &["drop-head", "reject-publish", "reject-publish-dlx", "block"])?
         {
@@ -131,14 +149,14 @@ impl Settings {
             if quorum { (31, 4, 20) } else { (0, 0, 1000) };
         let own_limit = arguments.integer("x-delivery-limit")?;
         let is_key_queue = queue.name().starts_with(KEY_QUEUE);
-        let deduplication = Deduplication::parse(&arguments, is_key_queue)?;
+        let deduplication = Deduplication::parse(arguments, is_key_queue)?;
         let deduplicates = arguments.flag("x-message-deduplication")? || is_key_queue;
-        arguments.check_needs("x-group-concurrency", "x-group-header")?;
         let group_concurrency = arguments.at_least("x-group-concurrency", 1)?;
-        arguments.name("x-owner")?;
-        arguments.at_least("x-max-wait", 1)?;
+        let routing_key = arguments.name(DEAD_LETTER_KEY)?;
         Ok(Self {
-            durable: spec.durable,
+            durable,
+            owner: arguments.name("x-owner")?,
+            max_wait: arguments.at_least("x-max-wait", 1)?,
             max_priority: arguments.within("x-max-priority", 0..=255)?.unwrap_or(max_priority),
             default_priority,
             message_ttl: arguments.at_least("x-message-ttl", 0)?,
@@ -146,11 +164,13 @@ impl Settings {
             max_length: arguments.at_least("x-max-length", 0)?.unwrap_or(u64::MAX),
             max_bytes: arguments.at_least("x-max-length-bytes", 0)?.unwrap_or(u64::MAX),
             overflow,
-            dead_letter: dead_letter_route(&arguments)?,
+            dead_letter: arguments
+                .name(DEAD_LETTER_EXCHANGE)?
+                .map(|exchange| DeadLetterRoute { exchange, routing_key }),
             // A negative limit is none.
             delivery_limit: own_limit.unwrap_or(delivery_limit).try_into().unwrap_or(u32::MAX),
-            retry: Retry::parse(&arguments, own_limit.is_some())?,
-            timeouts: Timeouts::parse(&arguments)?,
+            retry: Retry::parse(arguments, own_limit.is_some())?,
+            timeouts: Timeouts::parse(arguments)?,
             deduplication: deduplicates.then_some(deduplication),
             group_header: arguments.name("x-group-header")?,
             group_concurrency: group_concurrency
@@ -172,16 +192,6 @@ impl Settings {
     /// The lane for a message that asks for this priority.
     pub fn priority(&self, asked: Option<u8>) -> u8 {
         asked.unwrap_or(self.default_priority).min(self.max_priority)
-    }
-}
-
-fn dead_letter_route(arguments: &Arguments) -> Result<Option<DeadLetterRoute>, Refusal> {
-    let routing_key = arguments.name("x-dead-letter-routing-key")?;
-    match arguments.name("x-dead-letter-exchange")? {
-        None if routing_key.is_some() => {
-            Err(arguments.invalid("x-dead-letter-routing-key", "routing_key_but_no_dlx_defined"))
-        }
-        exchange => Ok(exchange.map(|exchange| DeadLetterRoute { exchange, routing_key })),
     }
 }
 

@@ -1,59 +1,168 @@
 //! Answers [`Query`]s.
 
+use std::collections::BTreeMap;
+
+use warren_wire::Refusal;
+
 use super::Dispatcher;
-use crate::arguments::KEY_QUEUE;
-use crate::{Finding, Lane, LaneId, Millis, Query, QueueId, QueueSummary, Rank, SeqSet};
+use super::guard::Sight;
+use crate::ledger::Vhost;
+use crate::{
+    Actor, Binding, Depth, Destination, ExchangeSummary, Finding, Name, NodeId, Query, Totals, View,
+};
 
 impl Dispatcher {
-    pub fn answer(&self, query: &Query) -> Finding {
+    pub fn answer(&mut self, query: Query) -> Finding {
         match query {
             Query::Committed => Finding::Committed(self.outbox.committed()),
-            Query::User(name) => Finding::User(self.ledger().user(name).cloned()),
-            Query::Drops => Finding::Drops(self.ledger().drops.clone()),
-            Query::Queues => {
-                Finding::Queues(self.queues.keys().filter_map(|id| self.summarise(*id)).collect())
-            }
-            Query::Queue { vhost, name } => {
-                let id = self.routers.get(vhost).and_then(|router| router.queues.get(name));
-                Finding::Queues(id.and_then(|id| self.summarise(*id)).into_iter().collect())
+            Query::User(name) => self.users(Some(name)),
+            Query::View { actor, vhost, view } => {
+                self.view(&actor, vhost, view).unwrap_or_else(Finding::Refused)
             }
         }
     }
 
-    fn summarise(&self, id: QueueId) -> Option<QueueSummary> {
-        let (queue, stored) = (&self.queues[&id], &self.ledger().queues[&id]);
-        if stored.is_deleted || stored.name.starts_with(KEY_QUEUE) {
-            return None;
-        }
-        let count = |of: fn(&Lane) -> &SeqSet| {
-            let delivered = stored.lanes.iter().filter(|lane| lane.rank.is_delivered());
-            delivered.map(|lane| lane.count_unclaimed(of(lane))).sum::<u64>()
-        };
-        let delayed = count(|lane| &lane.held);
-        let times = queue.cursors.iter().filter_map(|cursor| {
-            self.time_of(LaneId { queue: id, rank: cursor.rank }, cursor.ready.first()?)
-        });
-        Some(QueueSummary {
-            vhost: stored.vhost.clone(),
-            name: stored.name.clone(),
-            spec: stored.spec.clone(),
-            ready: queue.ready,
-            leased: count(|lane| &lane.live) - queue.ready - delayed,
-            delayed,
-            parked: stored.lane(Rank::Parked).map_or(0, |lane| lane.live.len()),
-            redriving: stored.lanes.iter().map(|lane| lane.redriving.len()).sum(),
-            not_redriven: queue.not_redriven,
-            oldest_age: times.min().map(|time| self.now.saturating_sub(time)),
-            consumers: queue.consumers.len() as u32,
-            is_paused: stored.is_paused,
-            drops: stored.drops.clone(),
+    fn view(&mut self, actor: &Actor, vhost: Option<Name>, view: View) -> Result<Finding, Refusal> {
+        let sight = &self.authorise_view(actor, vhost.as_ref(), &view)?;
+        Ok(match view {
+            View::Totals { node, with_history } => {
+                Finding::Totals(self.totals(sight, node, with_history))
+            }
+            View::Drops => Finding::Drops(self.ledger().drops.clone()),
+            View::Directory { ranked_by } => Finding::Directory(self.directory(sight, ranked_by)),
+            View::Queues { ids, with_history } => {
+                Finding::Queues(self.summarise_all(sight, &ids, with_history))
+            }
+            View::Queue { name, with_history } => {
+                Finding::Queues(self.summarise_named(sight, &name, with_history))
+            }
+            View::Exchanges { name } => Finding::Exchanges(self.exchanges(sight, name)),
+            View::Bindings { source, destination } => {
+                Finding::Bindings(self.bindings(sight, source, destination))
+            }
+            View::Connections { name } => Finding::Connections(self.list_connections(sight, name)),
+            View::Channels { connection } => {
+                Finding::Channels(self.list_channels(sight, connection))
+            }
+            View::Consumers { queue } => Finding::Consumers(self.list_consumers(sight, queue)),
+            View::Vhosts => Finding::Vhosts(
+                self.vhosts(sight).map(|(name, it)| (name.clone(), it.settings.clone())).collect(),
+            ),
+            View::Users { name } => self.users(name),
+            View::Grants => Finding::Grants(
+                self.vhosts(sight).map(|(name, it)| (name.clone(), it.grants.clone())).collect(),
+            ),
+            View::GlobalParameters => Finding::GlobalParameters(self.ledger().parameters.clone()),
+            View::Alerts => Finding::Alerts(self.alerts(sight)),
+            View::Advice => Finding::Advice(self.advice(sight)),
         })
     }
 
-    /// With no read. For a message that only the disk has, it is that of the first in its span.
-    fn time_of(&self, id: LaneId, seq: u64) -> Option<Millis> {
-        let index = &self.ledger().lane(id)?.index;
-        let extent = index.recent_at(seq).or_else(|| self.cold.peek(id, seq));
-        extent.map(|extent| extent.time).or_else(|| Some(index.span_at(seq)?.time))
+    fn vhosts<'a>(&'a self, sight: &'a Sight) -> impl Iterator<Item = (&'a Name, &'a Vhost)> {
+        sight.vhosts.iter().map(|name| (name, &*self.ledger().vhosts[name]))
     }
+
+    fn users(&self, name: Option<Name>) -> Finding {
+        Finding::Users(
+            named(&self.ledger().users, name)
+                .map(|(name, user)| (name.clone(), user.clone()))
+                .collect(),
+        )
+    }
+
+    fn exchanges(&self, sight: &Sight, name: Option<Name>) -> Vec<ExchangeSummary> {
+        let all = self.vhosts(sight).flat_map(|(vhost, stored)| {
+            named(&stored.exchanges, name.clone()).map(move |(name, spec)| {
+                let policy = self.routers[vhost].exchanges[name]
+                    .policy
+                    .policy
+                    .as_ref()
+                    .map(|it| it.name.clone());
+                ExchangeSummary {
+                    vhost: vhost.clone(),
+                    name: name.clone(),
+                    spec: spec.clone(),
+                    policy,
+                }
+            })
+        });
+        all.collect()
+    }
+
+    fn bindings(
+        &self,
+        sight: &Sight,
+        source: Option<Name>,
+        destination: Option<Destination>,
+    ) -> Vec<(Name, Binding)> {
+        let mut found = Vec::new();
+        for (vhost, stored) in self.vhosts(sight) {
+            let mut add = |binding: &Binding| found.push((vhost.clone(), binding.clone()));
+            match (&source, &destination) {
+                (_, Some(to)) => stored
+                    .bindings_to(to)
+                    .filter(|it| source.iter().all(|source| it.source == *source))
+                    .for_each(add),
+                (Some(source), None) => self.routers[vhost]
+                    .exchanges
+                    .get(source)
+                    .iter()
+                    .flat_map(|it| &it.bindings)
+                    .for_each(add),
+                (None, None) => stored.bindings.iter().for_each(&mut add),
+            }
+        }
+        found
+    }
+
+    fn totals(
+        &self,
+        sight: &Sight,
+        node: Option<(NodeId, bool)>,
+        with_history: bool,
+    ) -> Vec<Totals> {
+        let counts =
+            |of: Option<NodeId>| node.is_none_or(|(node, leads)| of.map_or(leads, |of| of == node));
+        let mut all = BTreeMap::from_iter(
+            sight.vhosts.iter().map(|it| (it, Totals { vhost: it.clone(), ..Totals::default() })),
+        );
+        for id in self.metering.busy_queues().filter(|_| counts(None)) {
+            if let Some(totals) =
+                self.ledger().queue(id).and_then(|queue| all.get_mut(&queue.vhost))
+            {
+                totals.depth += &self.depth(id);
+            }
+        }
+        for (id, session) in
+            self.sessions.iter().filter(|(_, it)| it.client.is_some() && sight.has_client(it))
+        {
+            let Some(totals) = all.get_mut(&session.vhost).filter(|_| counts(Some(id.node))) else {
+                continue;
+            };
+            totals.connections += 1;
+            for channel in session.channels.values() {
+                totals.channels += 1;
+                totals.publishers += u64::from(channel.published > 0);
+                totals.consumers += channel.consumers.len() as u64;
+            }
+        }
+        for (vhost, totals) in &mut all {
+            if counts(None) {
+                totals.queues = self.count_listed_queues(vhost);
+                // The default exchange is in no table.
+                totals.exchanges = self.routers[*vhost].exchanges.len() as u64 + 1;
+            }
+            for (of, tally) in self.metering.tallies_of(vhost).filter(|(of, _)| counts(*of)) {
+                let depth = if of.is_none() { totals.depth } else { Depth::default() };
+                totals.reading += &tally.meter.read(self.now, &depth, with_history);
+                totals.sizes += &tally.sizes;
+            }
+        }
+        all.into_values().collect()
+    }
+}
+
+/// The entry of that name or, with none, all.
+fn named<T>(map: &BTreeMap<Name, T>, name: Option<Name>) -> impl Iterator<Item = (&Name, &T)> {
+    name.map_or_else(|| map.range::<Name, _>(..), |name| map.range(name.clone()..=name))
 }

@@ -22,10 +22,11 @@ pub(super) struct Consumer {
     pub timeouts: Timeouts,
     pub queue: QueueId,
     priority: i64,
-    limit: Option<u32>,
+    pub limit: Option<u32>,
     pub unsettled: u32,
     /// When it was last served, or came.
     turn: u64,
+    pub declared: Box<Consume>,
 }
 
 impl Consumer {
@@ -66,6 +67,7 @@ impl Dispatcher {
             limit: channel.consumer_limit,
             unsettled: 0,
             turn,
+            declared: consume.into(),
         };
         self.consumers.insert(key, consumer);
         self.log_reader(id, origin.session, true);
@@ -223,6 +225,14 @@ impl Dispatcher {
             queue.active = queue.consumers.first().copied();
             self.elect_active(id);
         }
+    }
+
+    /// For a queue that has come to have a single active consumer, or ceased to.
+    pub(super) fn restart_rotation(&mut self, id: QueueId) {
+        let queue = self.queue_mut(id);
+        (queue.active, queue.successor) = (None, None);
+        queue.consumers.clone().into_iter().for_each(|key| self.enlist(key));
+        self.reinstate_active(id);
     }
 
     /// The single active consumer is the earliest of the highest priority. It takes over from

@@ -9,7 +9,7 @@ use super::throttle::Need;
 use crate::death::{Death, Failures};
 use crate::ledger::{Cause, Reason, Record};
 use crate::routing::Detour;
-use crate::{LaneId, Message, Name, QueueId, Rank, Seq};
+use crate::{Count, LaneId, Message, Name, QueueId, Rank, Seq};
 
 /// How many dead letters are moved in one step of a queue's turn.
 const LETTERS_IN_A_STEP: u64 = 16;
@@ -84,6 +84,7 @@ impl Dispatcher {
         reason: Reason,
         failures: &Failures,
     ) {
+        self.meter(id).add(Count::DeadLettered, 1u64);
         let stored = &self.ledger().queues[&id];
         let to = self.queues[&id].settings.dead_letter.as_ref();
         let letter =
@@ -105,6 +106,12 @@ impl Dispatcher {
                 && self.has_length_for(*target, need)
         });
         if !route.queues.is_empty() {
+            for &target in &route.queues {
+                if self.ledger().queues[&target].dead_letters_from.is_none() {
+                    self.journal.log(Record::Inherit { id: target, from: id });
+                    self.troubled.insert(target);
+                }
+            }
             let priority = message.decode_properties().priority;
             self.enqueue(&route, &letter, Arrival { priority, ttl: None, time: self.now });
             // Were the move undone by a power cut after a delivery, it would come again unflagged.
@@ -121,6 +128,7 @@ impl Dispatcher {
                 reason: reason.name(),
             });
         }
+        self.troubled.insert(id);
         let first = self.append_own(id, Rank::Parked, &letter).first;
         self.note_queued_keys(LaneId { queue: id, rank: Rank::Parked }, first, &letter);
     }

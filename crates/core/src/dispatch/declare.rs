@@ -1,14 +1,16 @@
 //! A queue's life: declared, looked up, purged and deleted.
 
-use warren_wire::{Refusal, ReplyCode};
+use warren_wire::{Refusal, ReplyCode, Value};
 
 use super::Dispatcher;
+use super::advice::{Culprit, unknown_argument};
 use super::queue::QueueState;
+use super::summary::is_hidden;
 use crate::arguments::{Resource, Settings, check_same_queue};
 use crate::ledger::Record;
 use crate::{
-    DIRECT_REPLY_TO, Destination, Event, Lane, Name, QueueId, QueueSpec, Rank, Reply, SessionId,
-    State,
+    Count, DIRECT_REPLY_TO, Destination, Event, Lane, Name, QueueId, QueueSpec, Rank, Reply,
+    SessionId, State,
 };
 
 fn locked(queue: Resource) -> Refusal {
@@ -67,7 +69,9 @@ impl Dispatcher {
             resource.check_not_reserved()?;
         }
         let spec = QueueSpec { durable: spec.durable && !spec.exclusive, ..spec };
-        let owner = spec.exclusive.then_some(session);
+        let (owner, spec) =
+            (spec.exclusive.then_some(session), self.with_default_type(&vhost, &name, spec));
+        self.metering.add_in(&vhost, Count::QueuesDeclared);
         if let Some(id) = self.routers[&vhost].queues.get(&name) {
             if self.queues[id].owner != owner {
                 return Err(locked(resource));
@@ -76,7 +80,28 @@ impl Dispatcher {
             return self.use_queue(session, &name).map(|id| self.counts(id));
         }
 
-        self.add_queue(vhost, name, spec, owner).map(|id| self.counts(id))
+        self.check_room_for_queue(&vhost, &name)?;
+        let id = self.add_queue(vhost, name, spec, owner)?;
+        self.misdeclared.entry(id).and_modify(|by| *by = Culprit::of(&self.sessions[&session]));
+        Ok(self.counts(id))
+    }
+
+    /// A queue from before the vhost had its default stays classic.
+    pub(super) fn with_default_type(&self, vhost: &str, name: &str, spec: QueueSpec) -> QueueSpec {
+        let existing =
+            || self.routers[vhost].queues.get(name).map(|id| &self.ledger().queues[id].spec);
+        let is_quorum = self.ledger().vhosts[vhost].settings.defaults_to_quorum
+            && spec.durable
+            && !spec.auto_delete
+            && spec.arguments.as_table().get("x-queue-type").is_none()
+            && existing().is_none_or(QueueSpec::is_quorum);
+        match is_quorum {
+            true => QueueSpec {
+                arguments: spec.arguments.with("x-queue-type", Value::text("quorum")),
+                ..spec
+            },
+            false => spec,
+        }
     }
 
     pub(super) fn add_queue(
@@ -86,16 +111,35 @@ impl Dispatcher {
         spec: QueueSpec,
         owner: Option<SessionId>,
     ) -> Result<QueueId, Refusal> {
-        let settings = Settings::parse(&spec, Resource::queue(&vhost, &name))?;
-        let id = self.ledger().next_queue;
-        self.router_mut(&vhost).queues.insert(name.clone(), id);
-        self.log_topology(Record::DeclareQueue { id, vhost, name, spec, owner }, settings.durable);
-        self.queues.insert(id, QueueState::new(settings, &self.ledger().queues[&id], self.now));
+        Settings::check(&spec, Resource::queue(&vhost, &name))?;
+        let (id, durable) = (self.ledger().next_queue, spec.durable);
+        self.metering.add_in(&vhost, Count::QueuesCreated);
+        self.log_topology(Record::DeclareQueue { id, vhost, name, spec, owner }, durable);
+        self.start_queue(id);
         if let Some(owner) = owner.and_then(|owner| self.sessions.get_mut(&owner)) {
             owner.exclusive_queues.insert(id);
         }
-        self.wake(id);
         Ok(id)
+    }
+
+    /// For a queue that the ledger has.
+    pub(super) fn start_queue(&mut self, id: QueueId) {
+        let stored = &self.journal.ledger.queues[&id];
+        let queue = QueueState::new(
+            self.settings_of(&stored.vhost, &stored.name, &stored.spec),
+            stored,
+            self.now,
+        );
+        if !stored.is_deleted {
+            let router = self.routers.get_mut(&stored.vhost).expect("the vhost exists");
+            router.queues.insert(stored.name.clone(), id);
+            router.hidden_queues += usize::from(is_hidden(&stored.name));
+            self.misdeclared.extend(unknown_argument(&stored.spec).map(|_| (id, None)));
+        }
+        self.troubled
+            .extend((queue.meter.is_some() || queue.settings.max_wait.is_some()).then_some(id));
+        self.queues.insert(id, queue);
+        self.wake(id);
     }
 
     pub(super) fn purge_queue(&mut self, session: SessionId, name: &str) -> Result<Reply, Refusal> {
@@ -160,19 +204,26 @@ impl Dispatcher {
         let (vhost, name) = (stored.vhost.clone(), stored.name.clone());
         let unused = self.remove_bindings_to(&vhost, &Destination::Queue(name.clone()));
         self.remove_exchanges(&vhost, unused);
-        self.router_mut(&vhost).queues.remove(&name);
+        let router = self.router_mut(&vhost);
+        router.queues.remove(&name);
+        router.hidden_queues -= usize::from(is_hidden(&name));
+        self.metering.add_in(&vhost, Count::QueuesDeleted);
         self.drop_queue(id);
     }
 
     /// For a queue that no longer has a name. If it has dead letters to move, it stays for that.
     pub(super) fn drop_queue(&mut self, id: QueueId) {
-        let queue = self.queues.remove(&id).expect("the queue exists");
-        self.log_topology(Record::DeleteQueue { id }, queue.settings.durable);
-        if let Some(stored) = self.journal.ledger.queues.get(&id) {
-            self.queues.insert(id, QueueState::new(queue.settings, stored, self.now));
-            self.wake(id);
+        self.log_topology(Record::DeleteQueue { id }, self.queues[&id].settings.durable);
+        self.forget_queue(id);
+        if self.ledger().queues.contains_key(&id) {
+            self.start_queue(id);
         }
+    }
 
+    pub(super) fn forget_queue(&mut self, id: QueueId) {
+        let queue = self.queues.remove(&id).expect("the queue exists");
+        self.troubled.remove(&id);
+        self.misdeclared.remove(&id);
         if let Some(due) = queue.timer {
             self.timers.remove(&(due, id));
         }

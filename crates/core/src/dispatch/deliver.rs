@@ -12,7 +12,9 @@ use super::session::Origin;
 use crate::arguments::{Resource, Timeouts};
 use crate::ledger::{Cause, Reason, Record};
 use crate::routing::is_owned;
-use crate::{BatchNo, ConsumerId, Delivery, Event, QueueId, Reply, SeqSet, SessionId};
+use crate::{
+    BatchNo, ConsumerId, Count, Delivery, Event, Histogram, QueueId, Reply, SeqSet, SessionId,
+};
 
 /// Competing consumers take strict turns, one message each, until the backlog is this deep for
 /// each of them. Beyond it a turn is several messages, which is cheaper and no less fair.
@@ -25,6 +27,17 @@ struct Recipient {
     consumer: Option<ConsumerId>,
     no_ack: bool,
     timeouts: Timeouts,
+}
+
+impl Recipient {
+    fn way(&self) -> Count {
+        match (self.consumer, self.no_ack) {
+            (Some(_), false) => Count::Pushed,
+            (Some(_), true) => Count::PushedWithNoAck,
+            (None, false) => Count::Got,
+            (None, true) => Count::GotWithNoAck,
+        }
+    }
 }
 
 impl Dispatcher {
@@ -137,7 +150,17 @@ impl Dispatcher {
 
     fn answer_getter_with_none(&mut self, id: QueueId) -> bool {
         let getter = self.queue_mut(id).getters.pop_front();
-        getter.map(|getter| self.reply_to_getter(getter.origin, 0, Reply::Empty)).is_some()
+        let Some(Getter { origin, .. }) = getter else { return false };
+        let (now, meter) = (self.now, self.meter(id));
+        meter.add(Count::GotNothing, 1u64);
+        meter.read_at = now;
+        self.metering.add(
+            self.sessions.get(&origin.session).and_then(|it| it.tally),
+            Count::GotNothing,
+            1u64,
+        );
+        self.reply_to_getter(origin, 0, Reply::Empty);
+        true
     }
 
     fn serve_getter(&mut self, mut block: Block, error: Option<Bytes>) {
@@ -197,8 +220,24 @@ impl Dispatcher {
         if let Some(bucket) = queue.throttle.as_mut().and_then(|it| it.deliveries.as_mut()) {
             bucket.take(delivery.run.count, now);
         }
-        self.sessions.get_mut(&to.origin.session).expect("the channel is open").window -=
-            delivery.cost() as i64;
+        let session = self.sessions.get_mut(&to.origin.session).expect("the channel is open");
+        session.window -= delivery.cost() as i64;
+        let meter = self.metering.touch(lane.queue, queue);
+        meter.read_at = now;
+        for count in [Count::Delivered, to.way()]
+            .into_iter()
+            .chain(redelivered.then_some(Count::Redelivered))
+        {
+            meter.add(count, delivery.run.count);
+            self.metering.add(session.tally, count, delivery.run.count);
+        }
+        if !redelivered {
+            meter.waits.observe(
+                &Histogram::MILLIS,
+                now - block.extent.time,
+                delivery.run.count.into(),
+            );
+        }
 
         // In a cluster the gateway acks for such a client, as a delivery can be lost on the way there.
         if to.no_ack && !self.journal.ledger.is_clustered {
@@ -218,7 +257,10 @@ impl Dispatcher {
             let spacing = queue.settings.retry.spacing(failures);
             let not_before = spacing.map_or(0, |spacing| now + spacing.draw(seqs.start, failures));
             let terms = Terms { not_before, ..Terms::timed(timeouts, to.consumer, now) };
-            self.grant(to.origin, (lane, failures), seqs, body_bytes, terms);
+            let leases = self.grant(to.origin, (lane, failures), seqs.clone(), body_bytes, terms);
+            if !to.no_ack {
+                leases.stopwatch.start(seqs, now);
+            }
         }
         (delivery, after)
     }

@@ -24,24 +24,41 @@ impl Dispatcher {
 
     /// For an extent that has just been appended.
     pub(super) fn watch_expiry(&mut self, lane: LaneId, extent: &Extent) {
-        let Some(deadline) = self.deadline(lane.queue, extent) else { return };
-        let is_own = extent.ttl.is_some_and(|ttl| extent.time.saturating_add(ttl) == deadline);
-        let is_out_of_turn =
-            || self.ledger().lane(lane).is_some_and(|it| deadline < it.latest_deadline);
-        if matches!(lane.rank, Rank::Delayed(_)) || (is_own && is_out_of_turn()) {
-            self.expire_at(lane, extent.seqs(), deadline.saturating_add(1));
+        let (queue_ttl, is_delayed) =
+            (self.queues[&lane.queue].settings.message_ttl, matches!(lane.rank, Rank::Delayed(_)));
+        let past = |ttl: Millis| extent.time.saturating_add(ttl).saturating_add(1);
+        let is_out_of_turn = |own: &Millis| {
+            queue_ttl.is_none_or(|ttl| *own <= ttl)
+                && self.ledger().lane(lane).is_some_and(|it| past(*own) <= it.latest_deadline)
+        };
+        if let Some(own) = extent.ttl.filter(|own| is_delayed || is_out_of_turn(own)) {
+            self.expire_at(lane, extent.seqs(), past(own), Action::Expire);
+        }
+        if let Some(ttl) = queue_ttl.filter(|_| is_delayed) {
+            self.expire_at(lane, extent.seqs(), past(ttl), Action::Outlive(ttl));
         }
     }
 
-    fn expire_at(&mut self, lane: LaneId, seqs: Range<Seq>, due: Millis) {
+    fn expire_at(&mut self, lane: LaneId, seqs: Range<Seq>, due: Millis, action: Action) {
         let (first, count) = (seqs.start, (seqs.end - seqs.start) as u32);
-        let timer =
-            Timer { due, action: Action::Expire, rank: lane.rank, first, count, body_bytes: 0 };
+        let timer = Timer { due, action, rank: lane.rank, first, count, body_bytes: 0 };
         self.schedule(lane.queue, timer);
     }
 
-    /// Condemns those of `seqs` that are ready or held. A lease runs its course.
-    pub(super) fn expire(&mut self, lane: LaneId, seqs: Range<Seq>) {
+    /// Condemns those of its messages that are ready or held. A lease runs its course.
+    pub(super) fn expire(&mut self, lane: LaneId, timer: Timer) {
+        let seqs = timer.seqs();
+        if let Action::Outlive(then) = timer.action {
+            let Some(ttl) = self.queues[&lane.queue].settings.message_ttl else { return };
+            if ttl > then {
+                return self.expire_at(
+                    lane,
+                    seqs,
+                    timer.due.saturating_add(ttl - then),
+                    Action::Outlive(ttl),
+                );
+            }
+        }
         let Some(stored) = self.journal.ledger.lane(lane) else { return };
         let mut expired = SeqSet::default();
         let ready =
@@ -59,7 +76,7 @@ impl Dispatcher {
             .runs_within(seqs.clone())
             .any(|run| stored.condemned.gaps(&run).next().is_some())
         {
-            self.expire_at(lane, seqs, self.now + LOOK_AGAIN_AFTER);
+            self.expire_at(lane, seqs, self.now + LOOK_AGAIN_AFTER, timer.action);
         }
     }
 

@@ -97,7 +97,7 @@ impl Dispatcher {
         let may_overflow = |Publish { run, .. }: &Publish| {
             let need = Need { messages: run.count.into(), body_bytes: run.body_bytes.into() };
             let overflows = |id: &QueueId| waits(id) && !self.has_length_for(*id, need);
-            let routed = self.check_publish(session, run.first().exchange);
+            let routed = self.check_publish(session, run);
             let routed = routed.and_then(|()| self.route_published(session, &mut run.clone()));
             routed.is_ok_and(|(_, route)| route.queues.iter().any(overflows))
         };
@@ -168,14 +168,23 @@ impl Dispatcher {
         let session = self.sessions.get_mut(&id).expect("the ledger lists it");
         let exclusive_queues = mem::take(&mut session.exclusive_queues);
         let old = mem::replace(session, Session { exclusive_queues, ..Session::default() });
+        // So that it is counted when it ends, and closed if its user or vhost is deleted meanwhile.
+        (session.actor, session.vhost, session.client, session.tally) =
+            (old.actor, old.vhost, old.client, old.tally);
         for (channel, state) in old.channels {
             self.release_channel(Origin { session: id, channel }, state, None);
         }
     }
 
     fn resume_session(&mut self, id: SessionId, state: SessionState) {
-        let Some(session) = self.sessions.get_mut(&id) else { return };
-        session.vhost = state.vhost;
+        if !self.sessions.contains_key(&id) {
+            return;
+        }
+        if let Err(refusal) = self.authorise_login(&state.login) {
+            return self.close_sessions(vec![id], &refusal.reason);
+        }
+        self.log_in(id, state.login);
+        let session = self.sessions.get_mut(&id).expect("just seen");
         session.window = DELIVERY_WINDOW - state.undrained as i64;
         if state.is_blocked {
             self.outbox.send(id, 0, Event::Unblocked);
@@ -183,6 +192,7 @@ impl Dispatcher {
         for (channel, state) in state.channels {
             self.resume_channel(Origin { session: id, channel }, state);
         }
+        self.review_rights(id);
     }
 
     /// Those that are not ready as they were delivered have run out, and are left as they are. The
@@ -210,7 +220,10 @@ impl Dispatcher {
                 if count == failures {
                     let body_bytes = share_of(body_bytes, alike.end - alike.start, &all);
                     self.take_ready(lane, alike.clone());
-                    self.grant(origin, attempt, alike, body_bytes, terms);
+                    let now = self.now;
+                    self.grant(origin, attempt, alike.clone(), body_bytes, terms)
+                        .stopwatch
+                        .start(alike, now);
                 }
             }
         }
@@ -238,7 +251,8 @@ impl Dispatcher {
         }
         self.limit_consumers(origin, state.consumer_prefetch, false);
         self.limit_channel(origin, state.shared_prefetch);
-        self.channel_mut(origin).expect("just opened").unsettled = state.unsettled;
+        let channel = self.channel_mut(origin).expect("just opened");
+        (channel.unsettled, channel.assurance) = (state.unsettled, state.assurance);
     }
 
     fn stop_waiting_for(&mut self, node: NodeId) {
@@ -253,6 +267,10 @@ impl Dispatcher {
             if is_abandoned && stored.spec.auto_delete && stored.was_consumed {
                 self.remove_queue(id);
             } else {
+                // Its last consumer may have left while a node was absent, as one that stops is.
+                if self.queues[&id].consumers.is_empty() {
+                    self.release_marks(id);
+                }
                 self.reinstate_active(id);
                 self.regroup(id);
                 self.wake(id);

@@ -9,10 +9,11 @@ use smallvec::SmallVec;
 use super::Dispatcher;
 use super::consume::ConsumerKey;
 use super::session::Origin;
+use super::stopwatch::Stopwatch;
 use crate::arguments::{Failure, Timeouts};
 use crate::ledger::Record;
 use crate::seqs::{share_of, uniform_start};
-use crate::{ConsumerId, Event, LaneId, Millis, Rank, Report, Run, Seq, SeqSet};
+use crate::{ConsumerId, Event, Histogram, LaneId, Millis, Rank, Report, Run, Seq, SeqSet};
 
 /// A lane, and how often the messages had failed. A lease that runs out counts as a failure, so the
 /// next one on that message is filed apart, and a late settle cannot be taken for its holder's.
@@ -50,6 +51,7 @@ pub(super) struct Leases {
     pub body_bytes: u64,
     /// For those that have any.
     terms: RangeMap<Seq, Terms>,
+    pub stopwatch: Stopwatch,
 }
 
 /// Leases that have just ended.
@@ -60,6 +62,13 @@ pub(super) struct Ended {
 }
 
 impl Leases {
+    /// Since when the first has been held, unless a timeout watches over it.
+    pub fn unwatched_since(&self) -> Option<Millis> {
+        let is_watched =
+            self.terms.get(&self.seqs.first()?).is_some_and(|terms| terms.ends_at.is_some());
+        self.stopwatch.first_since().filter(|_| !is_watched)
+    }
+
     /// Ends those that are within `seqs`, whose bodies together are `body_bytes` if that is known.
     pub fn end(&mut self, seqs: Range<Seq>, body_bytes: Option<u64>) -> SmallVec<[Ended; 1]> {
         let all = 0..if body_bytes.is_some() { seqs.end - seqs.start } else { self.seqs.len() };
@@ -93,16 +102,19 @@ impl Dispatcher {
         seqs: Range<Seq>,
         body_bytes: u64,
         terms: Terms,
-    ) {
+    ) -> &mut Leases {
         self.queue_mut(attempt.0.queue).leased_bytes += body_bytes;
+        if terms.ends_at.is_some() {
+            self.watch_leases(to, terms.ends_at);
+        }
         let leases =
             self.channel_mut(to).expect("the channel is open").leases.entry(attempt).or_default();
         leases.seqs.insert(seqs.clone());
         leases.body_bytes += body_bytes;
         if terms != Terms::default() {
             leases.terms.insert(seqs, terms);
-            self.watch_leases(to, terms.ends_at);
         }
+        leases
     }
 
     /// Empty for those that have run out, or whose queue has gone.
@@ -113,17 +125,30 @@ impl Dispatcher {
         seqs: Range<Seq>,
         body_bytes: Option<u64>,
     ) -> SmallVec<[Ended; 1]> {
-        let Some(Entry::Occupied(mut entry)) =
-            self.channel_mut(origin).map(|it| it.leases.entry(attempt))
-        else {
+        let channel = self
+            .sessions
+            .get_mut(&origin.session)
+            .and_then(|it| it.channels.get_mut(&origin.channel));
+        let Some(Entry::Occupied(mut entry)) = channel.map(|it| it.leases.entry(attempt)) else {
             return SmallVec::new();
         };
-        let ended = entry.get_mut().end(seqs, body_bytes);
-        if entry.get().seqs.is_empty() {
+        let (id, leases) = (attempt.0.queue, entry.get_mut());
+        let mut ended = leases.end(seqs, body_bytes);
+        match self.queues.get_mut(&id).filter(|queue| !queue.is_deleted) {
+            Some(queue) => {
+                for it in &ended {
+                    queue.leased_bytes -= it.body_bytes;
+                    let holds = &mut self.metering.touch(id, queue).holds;
+                    leases.stopwatch.stop(it.seqs.clone(), |since, count| {
+                        holds.observe(&Histogram::MILLIS, self.now - since, count)
+                    });
+                }
+            }
+            None => ended.clear(),
+        }
+        if leases.seqs.is_empty() {
             entry.remove();
         }
-        let Some(queue) = self.live_queue_mut(attempt.0.queue) else { return SmallVec::new() };
-        queue.leased_bytes -= ended.iter().map(|it| it.body_bytes).sum::<u64>();
         ended
     }
 

@@ -4,23 +4,30 @@
 //! it, so every decision sees all earlier ones, and it holds back each event until the batch that
 //! the event depends on is committed.
 
+mod advice;
+mod alerts;
 mod answer;
 mod block;
 mod browse;
+mod census;
 mod cold;
+mod configure;
 mod consume;
 mod cursor;
 mod dead_letter;
 mod declare;
 mod delayed_exchange;
 mod deliver;
+mod edit;
 mod expire;
 mod failover;
 mod groups;
+mod guard;
 mod intake;
 mod journal;
 mod keys;
 mod leases;
+mod metering;
 mod outbox;
 mod publish;
 mod pump;
@@ -28,14 +35,19 @@ mod queue;
 mod receipts;
 mod session;
 mod settle;
+mod stopwatch;
 mod store;
+mod summary;
 mod throttle;
 mod timers;
 mod topology;
 mod triage;
+mod vet;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
+use self::advice::{Culprit, Notes};
 use self::cold::ColdCache;
 pub use self::cold::{Load, Loaded, Source, Ticket};
 use self::consume::{Consumer, ConsumerKey};
@@ -43,14 +55,18 @@ pub use self::dead_letter::Parked;
 use self::intake::Intake;
 pub use self::intake::Room;
 use self::journal::Journal;
+use self::metering::Metering;
 use self::outbox::Outbox;
 use self::queue::QueueState;
 use self::session::{Origin, Session};
+use crate::access::Rights;
 use crate::ids::NameMap;
 use crate::ledger::{Answers, Record};
 use crate::protocol::shutdown;
 use crate::routing::Router;
-use crate::{Batch, BatchNo, Event, IdMap, Ledger, Millis, Name, NodeId, QueueId, SessionId};
+use crate::{
+    Actor, Batch, BatchNo, Event, IdMap, Ledger, Millis, Name, NodeId, QueueId, SessionId,
+};
 
 pub struct Dispatcher {
     now: Millis,
@@ -86,6 +102,14 @@ pub struct Dispatcher {
     /// Counts consumers' turns, so that whoever has waited longest can go first.
     turn: u64,
     parked: Vec<Parked>,
+    /// Compiled, by whose they are and in which vhost.
+    rights: BTreeMap<(Actor, Name), Arc<Rights>>,
+    metering: Metering,
+    /// Every queue that has an alert, or could come to have one with no change, is among these.
+    troubled: BTreeSet<QueueId>,
+    /// Queues that have an unknown argument, and who declared each.
+    misdeclared: BTreeMap<QueueId, Option<Culprit>>,
+    notes: Notes,
     stopping: bool,
 }
 
@@ -118,6 +142,11 @@ impl Dispatcher {
             absent: BTreeMap::new(),
             turn: 0,
             parked: Vec::new(),
+            rights: BTreeMap::new(),
+            metering: Metering::default(),
+            troubled: BTreeSet::new(),
+            misdeclared: BTreeMap::new(),
+            notes: Notes::default(),
             stopping: false,
         };
         dispatcher.restore_topology();
@@ -143,6 +172,7 @@ impl Dispatcher {
 
     pub fn advance_time(&mut self, now: Millis) {
         self.now = self.now.max(now);
+        self.start_round_if_due();
         while self.timers.first().is_some_and(|(due, _)| *due <= self.now) {
             let (_, id) = self.timers.pop_first().expect("just seen");
             self.on_timer(id);
@@ -180,10 +210,15 @@ impl Dispatcher {
         }
         self.let_waiters_in();
         self.review_timers();
+        if self.metering.is_in_a_round() {
+            self.go_on_with_round();
+        }
     }
 
     pub fn is_runnable(&self) -> bool {
-        !self.runnable.is_empty() || !self.intake.open_gates.is_empty()
+        !self.runnable.is_empty()
+            || !self.intake.open_gates.is_empty()
+            || self.metering.is_in_a_round()
     }
 
     /// Whether there are records that are in no batch yet.

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Dispatcher;
-use crate::{BatchNo, Event, NodeId, Notice, SessionId};
+use crate::{BatchNo, ChannelId, Event, IdMap, NodeId, Notice, SessionId};
 
 pub(super) struct Outbox {
     committed: BatchNo,
@@ -57,6 +57,17 @@ impl Outbox {
         let released = self.waiting.len().min((number - self.committed) as usize);
         self.due.extend(self.waiting.drain(..released).flatten());
         self.committed = number;
+    }
+
+    /// How many of each channel's confirms wait for the log.
+    pub fn unconfirmed(&self) -> IdMap<(SessionId, ChannelId), u64> {
+        let mut counts = IdMap::default();
+        for (session, event) in self.waiting.iter().flatten() {
+            if let Event::Confirm { channel, count, .. } = event {
+                *counts.entry((*session, *channel)).or_default() += u64::from(*count);
+            }
+        }
+        counts
     }
 
     /// Drops all that has yet to leave for a node.

@@ -8,14 +8,20 @@ use super::store::{Arrival, Fate};
 use super::throttle::{Gate, Need, Sender};
 use crate::arguments::Resource;
 use crate::routing::Route;
-use crate::{Event, IdMap, Publish, QueueId, Run, SessionId, Transaction};
+use crate::{Count, Event, IdMap, Publish, QueueId, Run, SessionId, Transaction};
 
 impl Dispatcher {
-    pub(super) fn check_publish(&self, session: SessionId, exchange: &[u8]) -> Result<(), Refusal> {
+    pub(super) fn check_publish(&self, session: SessionId, run: &Run) -> Result<(), Refusal> {
+        let (session, first) = (&self.sessions[&session], run.first());
+        self.authorise_publish(session, &first)?;
+        self.check_exchange(&session.vhost, first.exchange)
+    }
+
+    pub(super) fn check_exchange(&self, vhost: &str, exchange: &[u8]) -> Result<(), Refusal> {
         if exchange.is_empty() {
             return Ok(());
         }
-        let (vhost, name) = (&self.sessions[&session].vhost, String::from_utf8_lossy(exchange));
+        let name = String::from_utf8_lossy(exchange);
         let resource = Resource::exchange(vhost, &name);
         match self.routers[vhost].exchanges.get(&*name).filter(|_| name.as_bytes() == exchange) {
             None => Err(resource.not_found()),
@@ -53,7 +59,7 @@ impl Dispatcher {
         origin: Origin,
         publish: &mut Publish,
     ) -> Result<Option<Gate>, Refusal> {
-        self.check_publish(origin.session, publish.run.first().exchange)?;
+        self.check_publish(origin.session, &publish.run)?;
         let arrival = self.arrival_of(publish);
         while publish.run.count > 0 {
             let (mut piece, route) =
@@ -77,15 +83,23 @@ impl Dispatcher {
         arrival: Arrival,
     ) {
         let Origin { session, channel } = origin;
+        let tally = self.count_publish(origin, publish, run, &route);
+        if !publish.confirm {
+            self.note_unconfirmed(origin, &route);
+        }
         self.store(run, route, None, arrival, &mut |this, run, fate: Fate| {
             if !fate.is_routed && publish.mandatory {
                 this.answer_once_logged(session, Event::Return { channel, run: run.clone() });
+                this.metering.add(tally, Count::ReturnedUnroutable, run.count);
             } else if !fate.is_routed {
                 this.count_unroutable(run.count);
+                this.metering.add(tally, Count::DroppedUnroutable, run.count);
+                this.note_unroutable(session, &run.first());
             }
             if publish.confirm {
                 this.journal.promise_if(fate.is_durable);
                 let stored = !fate.is_refused;
+                this.metering.add(tally.filter(|_| stored), Count::Confirmed, run.count);
                 this.answer_once_logged(
                     session,
                     Event::Confirm { channel, count: run.count, stored },
@@ -103,7 +117,7 @@ impl Dispatcher {
         let mut placements = Vec::new();
         let mut totals = IdMap::<QueueId, (u32, Need)>::default();
         for publish in &transaction.publishes {
-            self.check_publish(origin.session, publish.run.first().exchange)?;
+            self.check_publish(origin.session, &publish.run)?;
             let (mut rest, arrival) = (publish.run.clone(), self.arrival_of(publish));
             while rest.count > 0 {
                 let (run, route) = self.route_published(origin.session, &mut rest)?;

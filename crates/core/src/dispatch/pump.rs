@@ -23,10 +23,12 @@ impl Dispatcher {
     /// Brings the queue up to date, as far as a bounded effort and the messages in memory allow.
     pub(super) fn pump(&mut self, id: QueueId) {
         self.work(id, EFFORT_FOR_A_CALL);
+        self.meter_turn(id);
     }
 
     pub(super) fn give_turn(&mut self, id: QueueId) {
         self.work(id, EFFORT_IN_A_TURN);
+        self.meter_turn(id);
     }
 
     fn work(&mut self, id: QueueId, most_effort: u32) {

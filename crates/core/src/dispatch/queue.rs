@@ -8,13 +8,17 @@ use super::consume::ConsumerKey;
 use super::cursor::Cursor;
 use super::groups::Groups;
 use super::keys::Keys;
+use super::metering::QueueMeter;
 use super::session::Origin;
 use super::throttle::Throttle;
 use crate::arguments::Settings;
-use crate::{BatchNo, Millis, Queue, Rank, SessionId};
+use crate::{Applied, BatchNo, Millis, Queue, Rank, SessionId};
 
 pub(super) struct QueueState {
     pub settings: Settings,
+    pub policies: Applied,
+    /// `None` until it has had a message, or been asked for one.
+    pub meter: Option<Box<QueueMeter>>,
     pub owner: Option<SessionId>,
     /// How many nodes have yet to say which of its messages they hold. It is not served until then.
     pub absent_readers: u32,
@@ -60,12 +64,14 @@ pub(super) struct Getter {
 }
 
 impl QueueState {
-    pub fn new(settings: Settings, stored: &Queue, now: Millis) -> Self {
+    pub fn new((settings, policies): (Settings, Applied), stored: &Queue, now: Millis) -> Self {
         let delivered = stored.lanes.iter().filter(|lane| lane.rank.is_delivered());
         let mut cursors = Vec::from_iter(delivered.map(Cursor::of));
         cursors.sort_unstable_by_key(|cursor| cursor.rank.code());
         cursors.shrink_to_fit();
         Self {
+            policies,
+            meter: (stored.messages() > 0).then(Box::default),
             owner: stored.owner,
             absent_readers: 0,
             ready: cursors.iter().map(|cursor| cursor.ready.len()).sum(),

@@ -1,18 +1,22 @@
 //! Sessions and their channels, from the first command to the last.
 
 use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use warren_wire::{Refusal, ReplyCode};
 
 use super::Dispatcher;
+use super::advice::Habits;
 use super::consume::ConsumerKey;
 use super::leases::{Attempt, Leases};
+use super::metering::TallyId;
 use super::outbox::Gates;
 use super::throttle::Gate;
+use crate::access::Rights;
 use crate::arguments::Failure;
 use crate::{
-    Alarm, BatchNo, Call, ChannelId, Command, ConsumerId, Event, IdMap, Millis, Name, Publish,
-    QueueId, Reply, SessionId,
+    Actor, Alarm, Assurance, BatchNo, Call, ChannelId, Client, Command, ConsumerId, Count, Event,
+    IdMap, Login, Millis, Name, Publish, QueueId, Reply, SessionId,
 };
 
 /// How much [`crate::Delivery::cost`] may be on its way to one client. This is all that a
@@ -21,6 +25,11 @@ pub(super) const DELIVERY_WINDOW: i64 = 512 << 10;
 
 pub(super) struct Session {
     pub vhost: Name,
+    pub actor: Actor,
+    pub client: Option<Arc<Client>>,
+    pub rights: Arc<Rights>,
+    pub tally: Option<TallyId>,
+    pub habits: Habits,
     pub channels: IdMap<ChannelId, Channel>,
     pub gates: Gates,
     /// What is left of the delivery window. A large message overdraws it.
@@ -39,8 +48,14 @@ pub(super) struct Session {
 
 impl Default for Session {
     fn default() -> Self {
+        let Login { actor, vhost, client } = Login::default();
         Self {
-            vhost: Name::default(),
+            vhost,
+            actor,
+            client,
+            rights: Arc::default(),
+            tally: None,
+            habits: Habits::default(),
             channels: IdMap::default(),
             gates: Gates::default(),
             window: DELIVERY_WINDOW,
@@ -65,6 +80,8 @@ pub(super) struct Channel {
     pub shared_limit: Option<u32>,
     /// Deliveries to consumers that are not yet settled.
     pub unsettled: u32,
+    pub assurance: Assurance,
+    pub published: u64,
 }
 
 /// A channel, by its session and its number there.
@@ -124,19 +141,22 @@ impl Dispatcher {
         // Once a client has been told that these are done, a crash does not undo its acks.
         let waits_for_log = matches!(call, Call::Close | Call::CloseChannel | Call::Commit(_));
         let result = match call {
-            Call::Connect { vhost } => {
-                self.connect(origin.session, vhost);
+            Call::Connect(login) => {
+                self.connect(origin.session, login);
                 return None;
             }
             Call::Close => {
                 self.release_session(origin.session);
                 Ok(Reply::Done)
             }
-            Call::OpenChannel => {
+            Call::OpenChannel => self.check_room_for_channel(origin.session).map(|()| {
                 self.open_channel(origin);
-                Ok(Reply::Done)
-            }
+                self.count_client(origin.session, Count::ChannelsOpened);
+                self.note_opened_channel(origin.session);
+                Reply::Done
+            }),
             _ if !self.is_open(origin) => Ok(Reply::Ignored),
+            _ if let Err(refusal) = self.authorise(origin.session, &call) => Err(refusal),
             Call::Get { queue, no_ack } => match self.get(origin, &queue, no_ack) {
                 Ok(()) => return None,
                 Err(refusal) => Err(refusal),
@@ -176,10 +196,11 @@ impl Dispatcher {
             }
             Call::InspectQueue { name } => return self.inspect_queue(session, &name),
             Call::PurgeQueue { name } => return self.purge_queue(session, &name),
+            Call::Edit(edits) => return self.edit(session, edits).map(Reply::Edited),
 
             Call::DeclareExchange { name, spec } => self.declare_exchange(vhost, name, spec)?,
             Call::InspectExchange { name } => self.inspect_exchange(vhost, &name)?,
-            Call::CheckPublish { exchange } => self.check_publish(session, exchange.as_bytes())?,
+            Call::CheckPublish { exchange } => self.check_exchange(vhost, exchange.as_bytes())?,
             Call::DeleteExchange { name, if_unused } => {
                 self.delete_exchange(vhost, name, if_unused)?
             }
@@ -192,8 +213,11 @@ impl Dispatcher {
             Call::Consume(consume) => self.consume(origin, consume)?,
             Call::Cancel { consumer } => self.remove_consumer(ConsumerKey { session, consumer }),
             Call::CloseChannel => self.close_channel(origin),
+            Call::Assure(assurance) => {
+                self.channel_mut(origin).expect("the channel is open").assurance = assurance
+            }
             Call::Ping => {}
-            Call::Connect { .. }
+            Call::Connect(_)
             | Call::Close
             | Call::OpenChannel
             | Call::Get { .. }
@@ -215,16 +239,32 @@ impl Dispatcher {
         self.answer_in_order(session, after, Event::Reply(result));
     }
 
-    fn connect(&mut self, id: SessionId, vhost: Name) {
-        let refusal = if self.stopping {
-            ReplyCode::ConnectionForced.because("the broker is shutting down")
-        } else if !self.routers.contains_key(&vhost) {
-            ReplyCode::NotAllowed.because(format!("vhost {vhost} not found"))
-        } else {
-            self.sessions.insert(id, Session { vhost, ..Session::default() });
-            return self.reply(id, 0, Ok(Reply::Done));
+    fn connect(&mut self, id: SessionId, login: Login) {
+        let admitted = match self.stopping {
+            true => Err(ReplyCode::ConnectionForced.because("the broker is shutting down")),
+            false => self.authorise_login(&login),
         };
-        self.outbox.send(id, 0, Event::Reply(Err(refusal)));
+        let has_room =
+            |()| login.client.as_ref().map_or(Ok(()), |_| self.check_room_for_connection(&login));
+        if let Err(refusal) = admitted.and_then(has_room) {
+            return self.outbox.send(id, 0, Event::Reply(Err(refusal)));
+        }
+        self.log_in(id, login);
+        self.count_client(id, Count::ConnectionsOpened);
+        self.reply(id, 0, Ok(Reply::Done));
+    }
+
+    pub(super) fn log_in(&mut self, id: SessionId, Login { actor, vhost, client }: Login) {
+        let rights = self.rights(&actor, &vhost);
+        let session = self.sessions.entry(id).or_default();
+        session.tally = (!vhost.is_empty()).then(|| self.metering.tally(&vhost, Some(id.node)));
+        (session.actor, session.vhost, session.client, session.rights) =
+            (actor, vhost, client, rights);
+    }
+
+    fn count_client(&mut self, id: SessionId, count: Count) {
+        let session = self.sessions.get(&id).filter(|session| session.client.is_some());
+        self.metering.add(session.and_then(|session| session.tally), count, 1u64);
     }
 
     pub(super) fn open_channel(&mut self, origin: Origin) {
@@ -247,6 +287,8 @@ impl Dispatcher {
     fn close_channel(&mut self, origin: Origin) {
         let Some(session) = self.sessions.get_mut(&origin.session) else { return };
         let Some(channel) = session.channels.remove(&origin.channel) else { return };
+        session.habits.has_closed_a_channel = true;
+        self.count_client(origin.session, Count::ChannelsClosed);
         self.release_channel(origin, channel, (!self.stopping).then_some(Failure::Failed));
     }
 
@@ -280,7 +322,11 @@ impl Dispatcher {
     pub(super) fn disconnect(&mut self, id: SessionId) {
         self.leave_gate(id);
         self.release_session(id);
-        self.sessions.remove(&id);
+        self.count_client(id, Count::ConnectionsClosed);
+        self.sessions
+            .remove(&id)
+            .into_iter()
+            .for_each(|session| self.note_closed_connection(&session));
         self.log_end(id);
     }
 }

@@ -5,12 +5,13 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::Dispatcher;
+use super::alerts::TOLERATED_FAILURES;
 use super::leases::{Ended, Leases};
 use super::session::Origin;
 use crate::arguments::{Failure, Wait};
 use crate::ledger::{Cause, Reason, Record};
 use crate::seqs::share_of;
-use crate::{LaneId, Outcome, Seq, SessionId, Settle};
+use crate::{Count, LaneId, Outcome, Seq, SessionId, Settle};
 
 impl Dispatcher {
     pub(super) fn settle(&mut self, session: SessionId, settle: Settle) {
@@ -20,8 +21,13 @@ impl Dispatcher {
             return self.report(origin, (lane, failures), seqs.start, *report);
         }
         // A channel that has been closed has lost its leases already.
-        if !self.is_open(origin) {
+        let Some(state) =
+            self.sessions.get(&session).filter(|it| it.channels.contains_key(&channel))
+        else {
             return;
+        };
+        if outcome == Outcome::Ack {
+            self.metering.add(state.tally, Count::Acked, seqs.end - seqs.start);
         }
         let ended = self.end_leases(origin, (lane, failures), seqs.clone(), Some(body_bytes));
         if let Some(consumer) = consumer {
@@ -54,8 +60,13 @@ impl Dispatcher {
         ended: &[Ended],
         cause: Option<Cause>,
     ) {
-        let Some(queue) = self.live_queue_mut(lane.queue) else { return };
+        let Some(queue) = self.queues.get_mut(&lane.queue).filter(|it| !it.is_deleted) else {
+            return;
+        };
         let has_groups = queue.groups.is_some();
+        self.metering
+            .touch(lane.queue, queue)
+            .add(Count::Acked, cause.map_or(seqs.end - seqs.start, |_| 0));
         if !matches!(ended, [whole] if whole.seqs == seqs) {
             self.withdraw(lane, seqs.clone());
             self.wake(lane.queue);
@@ -137,6 +148,7 @@ impl Dispatcher {
             self.journal.log(Record::Fail { lane, seqs: seqs.clone() });
             let failures =
                 self.ledger().lane(lane).expect("it has messages").failures_at(seqs.clone()).1;
+            self.troubled.extend((failures > TOLERATED_FAILURES).then_some(lane.queue));
             let settings = &self.queues[&lane.queue].settings;
             let chosen = ended.terms.wait.map(|least| Wait { least, spread: 0 });
             let wait = chosen.unwrap_or_else(|| settings.retry.delay(failure, failures));

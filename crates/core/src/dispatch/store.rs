@@ -7,7 +7,7 @@ use crate::arguments::Overflow;
 use crate::death::Failures;
 use crate::ledger::{Cause, Reason, Record};
 use crate::routing::{Detour, Route};
-use crate::{Extent, LaneId, Millis, QueueId, Rank, Run};
+use crate::{Count, Extent, LaneId, Millis, QueueId, Rank, Run};
 
 /// How some messages enter their queues.
 #[derive(Debug, Clone, Copy)]
@@ -182,6 +182,7 @@ impl Dispatcher {
             let lane = LaneId { queue: id, rank };
             let extent = self.append(lane, run, stored, time, ttl);
             let queue = self.queues.get_mut(&id).expect("it is on the route");
+            self.metering.touch(id, queue).add(Count::Published, run.count);
             let (has_keys, cursor) = (queue.keys.is_some(), queue.cursor(rank));
             if time > self.now {
                 self.hold(lane, extent.seqs(), run.body_bytes.into(), time);

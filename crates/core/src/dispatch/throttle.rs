@@ -91,6 +91,24 @@ impl Throttle {
             || settings.deduplication.is_some();
         is_needed.then(|| Self { publishes, deliveries, ..Self::default() }.into())
     }
+
+    /// Keeps its waiters, and each bucket whose rate stays as it is.
+    pub fn changed(
+        old: Option<Box<Self>>,
+        before: &Settings,
+        after: &Settings,
+        now: Millis,
+    ) -> Option<Box<Self>> {
+        let Some(mut kept) = old else { return Self::of(after, now) };
+        let new = Self::of(after, now).unwrap_or_default();
+        if before.publish_rate != after.publish_rate {
+            kept.publishes = new.publishes;
+        }
+        if before.delivery_rate != after.delivery_rate {
+            kept.deliveries = new.deliveries;
+        }
+        Some(kept)
+    }
 }
 
 impl Dispatcher {

@@ -130,8 +130,8 @@ impl Dispatcher {
 
     fn fire(&mut self, id: QueueId, timer: Timer) {
         let (lane, seqs) = (LaneId { queue: id, rank: timer.rank }, timer.seqs());
-        if timer.action == Action::Expire {
-            return self.expire(lane, seqs);
+        if timer.action != Action::Release {
+            return self.expire(lane, timer);
         }
         let Some(stored) = self.journal.ledger.lane(lane) else { return };
         let queue = self.queues.get_mut(&id).expect("the queue exists");

@@ -3,11 +3,10 @@
 use warren_wire::{Refusal, ReplyCode, TableBuf};
 
 use super::Dispatcher;
-use super::queue::QueueState;
-use crate::arguments::{Resource, Settings, check_same_exchange};
+use crate::arguments::{Resource, check_same_exchange};
 use crate::ledger::Record;
-use crate::routing::{Exchange, Router};
-use crate::{Binding, Destination, ExchangeKind, ExchangeSpec, Name, QueueSpec, SessionId, User};
+use crate::routing::Router;
+use crate::{Binding, Destination, ExchangeKind, ExchangeSpec, Name, QueueSpec, SessionId};
 
 const STANDARD_EXCHANGES: [(&str, ExchangeKind); 6] = [
     ("amq.direct", ExchangeKind::Direct),
@@ -18,7 +17,7 @@ const STANDARD_EXCHANGES: [(&str, ExchangeKind); 6] = [
     ("amq.rabbitmq.trace", ExchangeKind::Topic),
 ];
 
-fn check_not_default(exchange: &str) -> Result<(), Refusal> {
+pub(super) fn check_not_default(exchange: &str) -> Result<(), Refusal> {
     if exchange.is_empty() {
         return Err(
             ReplyCode::AccessRefused.because("operation not permitted on the default exchange")
@@ -38,34 +37,22 @@ fn with_sorted_arguments(binding: Binding) -> Binding {
 impl Dispatcher {
     /// Derives the routers and queue states from the ledger.
     pub(super) fn restore_topology(&mut self) {
-        const CHECKED: &str = "it was checked when it was declared";
-        let ledger = &self.journal.ledger;
-        for (vhost, stored) in &ledger.vhosts {
-            let router = self.routers.entry(vhost.clone()).or_default();
+        let vhosts = self.ledger().vhosts.clone();
+        for (vhost, stored) in &vhosts {
+            self.compile_policies(vhost);
             for (name, spec) in &stored.exchanges {
-                router.exchanges.insert(
-                    name.clone(),
-                    Exchange::new(spec, Resource::exchange(vhost, name)).expect(CHECKED),
-                );
+                let exchange = self
+                    .build_exchange(vhost, name, spec)
+                    .expect("it was checked when it was declared");
+                self.router_mut(vhost).exchanges.insert(name.clone(), exchange);
             }
         }
-        for (id, queue) in ledger.queues() {
-            let settings = Settings::parse(&queue.spec, Resource::queue(&queue.vhost, &queue.name))
-                .expect(CHECKED);
-            self.queues.insert(id, QueueState::new(settings, queue, self.now));
-            if !queue.is_deleted {
-                self.routers
-                    .entry(queue.vhost.clone())
-                    .or_default()
-                    .queues
-                    .insert(queue.name.clone(), id);
-            }
+        Vec::from_iter(self.ledger().queues.keys().copied())
+            .into_iter()
+            .for_each(|id| self.start_queue(id));
+        for (vhost, stored) in &vhosts {
+            stored.bindings.iter().for_each(|binding| self.router_mut(vhost).bind(binding));
         }
-        for (vhost, stored) in &ledger.vhosts {
-            let router = self.routers.entry(vhost.clone()).or_default();
-            stored.bindings.iter().for_each(|binding| router.bind(binding));
-        }
-        self.queues.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.wake(id));
     }
 
     pub(super) fn remove_transient(&mut self) {
@@ -95,33 +82,32 @@ impl Dispatcher {
         self.routers.get_mut(vhost).expect("the vhost exists")
     }
 
-    fn exchange_spec(&self, vhost: &str, name: &str) -> Option<&ExchangeSpec> {
+    pub(super) fn exchange_spec(&self, vhost: &str, name: &str) -> Option<&ExchangeSpec> {
         self.ledger().vhosts[vhost].exchanges.get(name)
     }
 
-    pub fn add_user(&mut self, name: Name, user: User) {
-        self.log_topology(Record::AddUser { name, user }, true);
+    pub(super) fn standard_exchanges() -> impl Iterator<Item = (&'static str, ExchangeSpec)> {
+        STANDARD_EXCHANGES.into_iter().map(|(name, kind)| {
+            let internal = name.starts_with("amq.rabbitmq.");
+            (
+                name,
+                ExchangeSpec {
+                    kind,
+                    durable: true,
+                    auto_delete: false,
+                    internal,
+                    arguments: TableBuf::default(),
+                },
+            )
+        })
     }
 
-    /// Makes the vhost and its standard exchanges, as far as they are missing.
-    pub fn add_vhost(&mut self, vhost: Name) {
-        if !self.routers.contains_key(&vhost) {
-            self.routers.insert(vhost.clone(), Router::default());
-            self.log_topology(Record::AddVhost { name: vhost.clone() }, true);
-        }
-        for (name, kind) in STANDARD_EXCHANGES {
-            if self.exchange_spec(&vhost, name).is_some() {
-                continue;
+    /// As far as they are missing.
+    pub(super) fn add_standard_exchanges(&mut self, vhost: &Name) {
+        for (name, spec) in Self::standard_exchanges() {
+            if self.exchange_spec(vhost, name).is_none() {
+                self.add_exchange(vhost, name.into(), spec).expect("it has no arguments to refuse");
             }
-            let internal = name.starts_with("amq.rabbitmq.");
-            let spec = ExchangeSpec {
-                kind,
-                durable: true,
-                auto_delete: false,
-                internal,
-                arguments: TableBuf::default(),
-            };
-            self.add_exchange(&vhost, name.into(), spec).expect("it has no arguments to refuse");
         }
     }
 
@@ -140,30 +126,27 @@ impl Dispatcher {
         self.add_exchange(vhost, name, spec)
     }
 
-    fn add_exchange(
+    pub(super) fn add_exchange(
         &mut self,
         vhost: &Name,
         name: Name,
         spec: ExchangeSpec,
     ) -> Result<(), Refusal> {
-        let exchange = Exchange::new(&spec, Resource::exchange(vhost, &name))?;
-        let keeps_keys = |(key, _): &(&[u8], _)| {
-            key.starts_with(b"x-cache-") || *key == b"x-deduplication-header"
-        };
-        let for_keys = spec.arguments.as_table().iter().filter(keeps_keys).collect();
-        for (queue, arguments) in
-            [(&exchange.delay_queue, TableBuf::default()), (&exchange.key_queue, for_keys)]
-        {
-            let spec = QueueSpec { durable: spec.durable, arguments, ..QueueSpec::default() };
-            queue
-                .clone()
-                .map(|queue| self.add_queue(vhost.clone(), queue, spec, None))
-                .transpose()?;
-        }
+        let exchange = self.build_exchange(vhost, &name, &spec)?;
+        let own_queues = [exchange.delay_queue.clone(), exchange.key_queue.clone()];
         self.router_mut(vhost).exchanges.insert(name.clone(), exchange);
-        let durable = spec.durable;
-        self.log_topology(Record::DeclareExchange { vhost: vhost.clone(), name, spec }, durable);
+        self.log_topology(
+            Record::DeclareExchange { vhost: vhost.clone(), name, spec: spec.clone() },
+            spec.durable,
+        );
+        own_queues.into_iter().for_each(|queue| self.add_own_queue(vhost, queue, &spec));
         Ok(())
+    }
+
+    pub(super) fn add_own_queue(&mut self, vhost: &Name, name: Option<Name>, of: &ExchangeSpec) {
+        let Some(name) = name else { return };
+        let spec = QueueSpec { durable: of.durable, ..QueueSpec::default() };
+        self.add_queue(vhost.clone(), name, spec, None).expect("it has no arguments to refuse");
     }
 
     pub(super) fn inspect_exchange(&self, vhost: &str, name: &str) -> Result<(), Refusal> {
@@ -273,8 +256,12 @@ impl Dispatcher {
 
     pub(super) fn bind(&mut self, session: SessionId, binding: Binding) -> Result<(), Refusal> {
         self.check_ends(session, &binding)?;
-        let (vhost, binding) =
-            (self.sessions[&session].vhost.clone(), with_sorted_arguments(binding));
+        self.add_binding(self.sessions[&session].vhost.clone(), binding)
+    }
+
+    /// Both of its ends exist.
+    pub(super) fn add_binding(&mut self, vhost: Name, binding: Binding) -> Result<(), Refusal> {
+        let binding = with_sorted_arguments(binding);
         let source = &self.routers[&vhost].exchanges[&binding.source];
         source.check(&binding)?;
         if !source.bindings.contains(&binding) {

@@ -3,6 +3,7 @@
 use warren_wire::{Refusal, ReplyCode};
 
 use super::Dispatcher;
+use super::guard::may_redrive_to;
 use super::pump::EFFORT_OF_A_MOVE;
 use super::session::Origin;
 use super::store::Arrival;
@@ -11,7 +12,8 @@ use crate::arguments::Resource;
 use crate::ledger::{Cause, Reason, Record};
 use crate::routing::{Route, is_owned};
 use crate::{
-    LaneId, Message, MessageId, Obituary, QueueId, Rank, Reply, SeqSet, SessionId, State, Triage,
+    Actor, LaneId, Message, MessageId, Obituary, QueueId, Rank, Reply, SeqSet, SessionId, State,
+    Triage,
 };
 
 const MESSAGES_IN_A_STEP: u64 = 16;
@@ -50,7 +52,8 @@ impl Dispatcher {
                     .because("only parked or ready messages can be redriven"));
             }
             Triage::Redrive { state, ids, rate } => {
-                self.start_redrive(id, self.choose(id, state, ids), rate)
+                let by = self.sessions[&origin.session].actor.clone();
+                self.start_redrive(id, self.choose(id, state, ids), rate, by)
             }
             Triage::Drop { state, ids: None } if state != State::Parked => self.purge(id, &[state]),
             Triage::Drop { state, ids } => self.drop_chosen(id, self.choose(id, state, ids)),
@@ -135,6 +138,7 @@ impl Dispatcher {
         id: QueueId,
         chosen: Vec<(Rank, SeqSet)>,
         rate: Option<u32>,
+        by: Actor,
     ) -> u64 {
         let (count, queue) = (chosen.iter().map(|(_, seqs)| seqs.len()).sum(), self.queue_mut(id));
         for (rank, seqs) in chosen.iter().filter(|(rank, _)| rank.is_delivered()) {
@@ -143,7 +147,7 @@ impl Dispatcher {
         }
         (queue.has_redrive, queue.not_redriven) = (true, 0);
         queue.throttle.iter_mut().for_each(|throttle| throttle.redrives = None);
-        self.journal.log(Record::Redrive { id, chosen, rate });
+        self.journal.log(Record::Redrive { id, chosen, rate, by });
         count
     }
 
@@ -200,7 +204,7 @@ impl Dispatcher {
         true
     }
 
-    /// `None` if the message names no queue that it died in, or that queue is gone or full.
+    /// `None` if the message names no queue that it died in, or that queue is gone, full or forbidden.
     fn send_back(&mut self, from: QueueId, message: &Message) -> Option<()> {
         let (stored, obituary) = (&self.ledger().queues[&from], Obituary::of(message)?);
         let target = *self.routers[&stored.vhost].queues.get(obituary.queue)?;
@@ -209,6 +213,11 @@ impl Dispatcher {
         if (is_owned(obituary.queue) && target != from) || !self.has_length_for(target, need) {
             return None;
         }
+        let (vhost, redrivers) = (stored.vhost.clone(), stored.redrivers.clone());
+        redrivers
+            .iter()
+            .all(|actor| may_redrive_to(&self.rights(actor, &vhost), obituary.queue))
+            .then_some(())?;
         let arrival =
             Arrival { priority: message.decode_properties().priority, ttl: None, time: self.now };
         self.enqueue(&Route::to(target), &obituary.revive(message), arrival);

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{ChannelId, Command, Consume, ConsumerId, LaneId, Name, Report, Seq, SeqSet};
+use crate::{
+    Assurance, ChannelId, Command, Consume, ConsumerId, LaneId, Login, Report, Seq, SeqSet,
+};
 
 /// Sessions are named by [`crate::SessionId::number`].
 #[derive(Debug, Serialize, Deserialize)]
@@ -45,7 +47,7 @@ pub struct Receipt {
 /// What the dispatcher knows of a session and the ledger does not.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct SessionState {
-    pub vhost: Name,
+    pub login: Login,
     pub channels: BTreeMap<ChannelId, ChannelState>,
     /// The cost of deliveries that have yet to leave for the client.
     pub undrained: u64,
@@ -60,6 +62,7 @@ pub struct ChannelState {
     pub leases: BTreeMap<(LaneId, u32), (SeqSet, u64)>,
     /// What its workers have asked for some of those.
     pub reports: BTreeMap<(LaneId, u32, Seq), Report>,
+    pub assurance: Assurance,
     pub consumer_prefetch: u16,
     pub shared_prefetch: u16,
     pub unsettled: u32,

@@ -133,7 +133,8 @@ impl Shadow {
     fn note_call(&mut self, id: ChannelId, call: Call) {
         let state = &mut self.state;
         match call {
-            Call::Connect { vhost } => state.vhost = vhost,
+            Call::Connect(login) => state.login = login,
+            Call::Assure(assurance) => state.channel(id).assurance = assurance,
             Call::Close => state.channels.clear(),
             Call::OpenChannel => drop(state.channels.entry(id).or_default()),
             Call::CloseChannel => self.close_channel(id),

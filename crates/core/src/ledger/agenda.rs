@@ -24,7 +24,10 @@ pub(crate) struct Timer {
 pub(crate) enum Action {
     /// The messages are held until then.
     Release,
+    /// By their own time to live.
     Expire,
+    /// By their queue's, which was this long when the timer was set. A policy may have changed it.
+    Outlive(Millis),
 }
 
 impl Timer {

@@ -12,11 +12,7 @@ const MESSAGE_OVERHEAD: u64 = 64;
 impl Ledger {
     pub(crate) fn apply(&mut self, record: Record) {
         match record {
-            Record::AddUser { name, user } => {
-                self.users.insert(name, user);
-                self.has_had_user = true;
-            }
-            Record::AddVhost { name } => drop(self.vhosts.entry(name).or_default()),
+            Record::Edit(edit) => self.edit(*edit),
             Record::DeclareExchange { vhost, name, spec } => {
                 self.in_vhost(&vhost, |vhost| vhost.exchanges.insert(name, spec));
             }
@@ -70,7 +66,10 @@ impl Ledger {
             Record::Condemn { lane, seqs, reason } => self.in_lane(lane, |lane| {
                 lane.condemned.insert(seqs, Sentence { reason, is_counted: true })
             }),
-            Record::Redrive { id, chosen, rate } => self.in_queue(id, |queue| {
+            Record::Redrive { id, chosen, rate, by } => self.in_queue(id, |queue| {
+                let is_under_way = queue.lanes.iter().any(|lane| !lane.redriving.is_empty());
+                queue.redrivers.retain(|earlier| is_under_way && *earlier != by);
+                queue.redrivers.push(by);
                 queue.redrive_rate = rate;
                 for (rank, seqs) in chosen {
                     let lane = queue.lane_mut(rank);
@@ -78,6 +77,9 @@ impl Ledger {
                         .for_each(|lane| seqs.runs().for_each(|run| lane.redriving.insert(run)));
                 }
             }),
+            Record::Inherit { id, from } => {
+                self.in_queue(id, |queue| queue.dead_letters_from = Some(from))
+            }
             Record::Stay { lane, seqs } => {
                 self.in_lane(lane, |lane| _ = lane.redriving.remove(seqs))
             }
@@ -142,7 +144,7 @@ impl Ledger {
         id.into_iter().for_each(|id| self.in_queue(id, |queue| queue.drops.add(cause, count)));
     }
 
-    fn in_vhost<T>(&mut self, name: &Name, change: impl FnOnce(&mut Vhost) -> T) {
+    pub(super) fn in_vhost<T>(&mut self, name: &Name, change: impl FnOnce(&mut Vhost) -> T) {
         change(Arc::make_mut(self.vhosts.entry(name.clone()).or_default()));
     }
 

@@ -18,13 +18,14 @@ impl Ledger {
             has_had_user,
             is_clustered,
             vhosts,
+            parameters,
             sessions,
             queues,
             drops,
             churn: _,
         } = self;
         put(out, &(batch, address, time, next_queue, has_had_user, is_clustered))?;
-        put(out, &(users, vhosts, sessions, drops))?;
+        put(out, &(users, vhosts, parameters, sessions, drops))?;
         let mut queues = Vec::from_iter(queues);
         queues.sort_unstable_by_key(|(id, _)| **id);
         for (id, queue) in queues {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Batch, Destination, Ledger, Queue, QueueSpec, Record, UnreadableBatch};
 use crate::arguments::Resource;
 use crate::routing::Exchange;
-use crate::{LaneId, QueueId, Rank, Seq, SeqSet};
+use crate::{Applied, LaneId, QueueId, Rank, Seq, SeqSet};
 
 impl Ledger {
     /// Applies a batch although some before it are lost. Messages for a queue whose declaration
@@ -59,7 +59,12 @@ impl Ledger {
                 };
                 // The source may be a later exchange of that name, and of another kind.
                 let suits = |spec| {
-                    Exchange::new(spec, Resource::exchange(name, &binding.source))?.check(binding)
+                    Exchange::new(
+                        spec,
+                        Applied::default(),
+                        Resource::exchange(name, &binding.source),
+                    )?
+                    .check(binding)
                 };
                 has_destination
                     && vhost.exchanges.get(&binding.source).is_some_and(|spec| suits(spec).is_ok())

@@ -5,6 +5,7 @@ mod agenda;
 mod apply;
 mod digest;
 mod drops;
+mod edit;
 mod index;
 mod lane;
 mod mend;
@@ -27,8 +28,10 @@ pub use self::queue::Queue;
 pub(crate) use self::record::{Answers, Reason, Record};
 pub use self::record::{Batch, UnreadableBatch};
 pub(crate) use self::topology::Vhost;
-pub use self::topology::{Binding, Destination, ExchangeKind, ExchangeSpec, QueueSpec, User};
-use crate::{Address, BatchNo, IdMap, LaneId, Millis, Name, QueueId, SessionId};
+pub use self::topology::{
+    Binding, Destination, ExchangeKind, ExchangeSpec, QueueSpec, VhostSettings,
+};
+use crate::{Address, BatchNo, IdMap, LaneId, Millis, Name, QueueId, SessionId, User};
 
 /// Cloning one is how a checkpoint starts, so its size follows the queues and not their backlog.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -41,6 +44,7 @@ pub struct Ledger {
     pub(crate) users: BTreeMap<Name, User>,
     has_had_user: bool,
     pub(crate) vhosts: BTreeMap<Name, Arc<Vhost>>,
+    pub(crate) parameters: BTreeMap<Name, String>,
     pub(crate) queues: IdMap<QueueId, Queue>,
     pub(crate) is_clustered: bool,
     /// In a cluster, every session, with the answers that it may not have heard. There is always one.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::lane::Removed;
 use super::{Agenda, Drops, Extent, Lane, QueueSpec, Sentence};
 use crate::seqs::share_of;
-use crate::{Name, NodeId, Rank, Seq, SeqSet, SessionId};
+use crate::{Actor, Name, NodeId, QueueId, Rank, Seq, SeqSet, SessionId};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Queue {
@@ -29,6 +29,10 @@ pub struct Queue {
     pub(crate) agenda: Option<Box<Agenda>>,
     /// Messages a second.
     pub(crate) redrive_rate: Option<u32>,
+    /// Who has asked for the redrives under way. A message goes only where all of them may send it.
+    pub(crate) redrivers: Vec<Actor>,
+    /// The queue whose dead letter was the first to come here since this one was last empty.
+    pub(crate) dead_letters_from: Option<QueueId>,
     pub(crate) drops: Drops,
 }
 
@@ -134,7 +138,7 @@ impl Queue {
         if self.lanes.iter().any(|lane| lane.rank.is_delivered() && !lane.live.is_empty()) {
             return 0;
         }
-        self.body_bytes = 0;
+        (self.body_bytes, self.dead_letters_from) = (0, None);
         self.agenda.take().map_or(0, |_| self.remove(Rank::Timers, 0..Seq::MAX, 0).extents)
     }
 

@@ -6,22 +6,16 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Binding, Cause, ExchangeSpec, Extent, Pile, QueueSpec, Timer, User};
+use super::{Binding, Cause, ExchangeSpec, Extent, Pile, QueueSpec, Timer};
 use crate::{
-    Address, BatchNo, Event, LaneId, Millis, Name, NodeId, QueueId, Rank, Receipt, Seq, SeqSet,
-    SessionId,
+    Actor, Address, BatchNo, Edit, Event, LaneId, Millis, Name, NodeId, QueueId, Rank, Receipt,
+    Seq, SeqSet, SessionId,
 };
 
 /// Variants are stored by position: add new ones at the end.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Record {
-    AddUser {
-        name: Name,
-        user: User,
-    },
-    AddVhost {
-        name: Name,
-    },
+    Edit(Box<Edit>),
     DeclareExchange {
         vhost: Name,
         name: Name,
@@ -145,11 +139,17 @@ pub(crate) enum Record {
         id: QueueId,
         chosen: Vec<(Rank, SeqSet)>,
         rate: Option<u32>,
+        by: Actor,
     },
     /// These could not be redriven.
     Stay {
         lane: LaneId,
         seqs: Range<Seq>,
+    },
+    /// The queue is about to get a dead letter.
+    Inherit {
+        id: QueueId,
+        from: QueueId,
     },
 }
 

@@ -1,23 +1,31 @@
 //! What clients and operators declare. Arguments stay as they came: the dispatcher reads them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use warren_wire::TableBuf;
+use warren_wire::{TableBuf, Value};
 
-use crate::Name;
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct User {
-    /// A salt and a digest. The core only keeps it.
-    pub password_hash: Vec<u8>,
-    pub administrator: bool,
-}
+use crate::{Grants, Limits, Name, Policy, Tier};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Vhost {
+    pub settings: VhostSettings,
+    pub grants: Grants,
     pub exchanges: BTreeMap<Name, ExchangeSpec>,
     pub bindings: BTreeSet<Binding>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct VhostSettings {
+    pub description: String,
+    pub tags: Vec<Name>,
+    /// Whether a durable queue that is declared with no type is a quorum queue.
+    pub defaults_to_quorum: bool,
+    /// From deletion.
+    pub is_protected: bool,
+    pub limits: Limits,
+    pub policies: BTreeMap<(Tier, Name), Arc<Policy>>,
 }
 
 impl Vhost {
@@ -38,6 +46,12 @@ pub struct QueueSpec {
     pub exclusive: bool,
     pub auto_delete: bool,
     pub arguments: TableBuf,
+}
+
+impl QueueSpec {
+    pub fn is_quorum(&self) -> bool {
+        self.arguments.as_table().get("x-queue-type") == Some(Value::text("quorum"))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,7 +112,7 @@ pub struct Binding {
     pub arguments: TableBuf,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Destination {
     Queue(Name),
     Exchange(Name),

@@ -15,8 +15,10 @@ use self::topic::TopicTrie;
 use crate::arguments::{Arguments, DELAY_QUEUE, Deduplication, KEY_QUEUE, Resource};
 use crate::ids::NameMap;
 use crate::message::number_in;
+use crate::policy::Policies;
 use crate::{
-    Binding, Destination, ExchangeKind, ExchangeSpec, Message, Millis, Name, QueueId, parse_delay,
+    Applied, Binding, Destination, ExchangeKind, ExchangeSpec, Message, Millis, Name, QueueId,
+    parse_delay,
 };
 
 /// Where a binding leads.
@@ -82,11 +84,15 @@ pub(crate) struct Detour<'a> {
 #[derive(Default)]
 pub(crate) struct Router {
     pub queues: NameMap<Name, QueueId>,
+    /// How many of those are not shown to operators.
+    pub hidden_queues: usize,
     pub exchanges: NameMap<Name, Exchange>,
+    pub policies: Policies,
 }
 
 pub(crate) struct Exchange {
     pub internal: bool,
+    pub policy: Applied,
     pub bindings: BTreeSet<Binding>,
     /// The names of its own queues, for delayed messages and for keys.
     pub delay_queue: Option<Name>,
@@ -104,8 +110,9 @@ enum Matcher {
 }
 
 impl Exchange {
-    pub fn new(spec: &ExchangeSpec, exchange: Resource) -> Result<Self, Refusal> {
-        let arguments = Arguments { table: spec.arguments.as_table(), of: exchange };
+    pub fn new(spec: &ExchangeSpec, policy: Applied, exchange: Resource) -> Result<Self, Refusal> {
+        let merged = policy.exchange_arguments(spec.arguments.as_table());
+        let arguments = Arguments { table: merged.as_table(), of: exchange };
         let is_delayed = spec.kind == ExchangeKind::Delayed;
         let kind = if is_delayed { delayed_type(&arguments)? } else { spec.kind };
         let deduplicates =
@@ -129,12 +136,22 @@ impl Exchange {
         let alternate = arguments.name("alternate-exchange")?.filter(|name| !name.is_empty());
         Ok(Self {
             internal: spec.internal,
+            policy,
             bindings: BTreeSet::new(),
             delay_queue,
             key_queue,
             alternate,
             matcher,
         })
+    }
+
+    pub fn is_topic(&self) -> bool {
+        matches!(self.matcher, Matcher::Topic(_))
+    }
+
+    /// Takes over what a policy can change, and keeps its bindings.
+    pub fn reconfigure(&mut self, new: Self) {
+        (self.policy, self.alternate, self.key_queue) = (new.policy, new.alternate, new.key_queue);
     }
 
     /// Whether this kind of exchange can make sense of the binding's key and arguments.

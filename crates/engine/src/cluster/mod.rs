@@ -14,6 +14,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use warren_core::NodeId;
@@ -25,7 +26,7 @@ pub(crate) use self::protocol::Purpose;
 pub use self::status::{MemberStatus, Role, Status};
 use crate::driver::Inbox;
 use crate::raft::Consensus;
-use crate::random;
+use crate::{Vitals, random};
 
 #[derive(Clone)]
 pub struct ClusterConfig {
@@ -85,6 +86,7 @@ pub(crate) struct Parts {
     pub consensus: Consensus,
     pub peers: Option<Peers>,
     pub inbox: Inbox,
+    pub vitals: Mutex<Vitals>,
 }
 
 impl Deref for Cluster {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use warren_core::{Millis, NodeId};
 
 use super::{Change, ClusterId, Identity, Member};
+use crate::Vitals;
 use crate::raft::RaftCall;
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +57,7 @@ pub(crate) struct Standing {
     pub next_index: u64,
     /// Of the last batch that it has applied.
     pub time: Millis,
+    pub vitals: Vitals,
 }
 
 /// A node asks to be a member, or to have its name and address put right.

@@ -10,12 +10,13 @@ use warren_core::{Millis, NodeId, Query};
 
 use super::protocol::{Standing, Turned};
 use super::{Cluster, Member};
+use crate::Vitals;
 use crate::driver::{FrontInput, Input};
 
 /// Longer than a failover after a crash takes, so that one does not show.
 const SERVED_WITHIN: Duration = Duration::from_millis(500);
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Status {
     /// `None` until the node has joined one.
     pub cluster: Option<String>,
@@ -35,7 +36,7 @@ pub enum Role {
     Mirror,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct MemberStatus {
     pub name: String,
     pub address: String,
@@ -47,6 +48,8 @@ pub struct MemberStatus {
     /// How many entries of the log it lacks, and how much older its newest change is.
     pub lag_entries: Option<u64>,
     pub lag_ms: Option<Millis>,
+    #[serde(skip)]
+    pub vitals: Option<Vitals>,
 }
 
 impl Cluster {
@@ -72,6 +75,7 @@ impl Cluster {
             leader: self.consensus.leader(),
             leads: self.consensus.leads(),
             next_index: self.consensus.next_index(),
+            vitals: self.vitals.lock().clone(),
         })
     }
 
@@ -116,6 +120,7 @@ impl Cluster {
                         _ => newest.time.saturating_sub(own.time),
                     },
                 ),
+                vitals: both.map(|(own, _)| own.vitals.clone()),
                 trouble: standing.err(),
             };
             (!is_replaced).then_some(status)

@@ -1,9 +1,11 @@
 //! The time that the dispatcher is told.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::time::Instant;
 use warren_core::Millis;
+
+use crate::unix_time;
 
 /// The wall clock as it stood at start-up, carried forward by the monotonic one, so that setting
 /// the machine's clock expires nothing early.
@@ -12,14 +14,10 @@ pub(crate) struct Clock {
     started_at: Millis,
 }
 
-fn wall() -> Millis {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as Millis
-}
-
 impl Clock {
     /// The log's time never goes back, even if the machine's has.
     pub fn not_before(last_logged: Millis) -> Self {
-        Self { started: Instant::now(), started_at: wall().max(last_logged) }
+        Self { started: Instant::now(), started_at: unix_time().max(last_logged) }
     }
 
     /// The last leader's clock may have been ahead of this one.
@@ -34,7 +32,7 @@ impl Clock {
     /// Both within one millisecond, even if the thread is put aside between the two.
     pub fn now_and_wall(&self) -> (Millis, Millis) {
         loop {
-            let (now, wall) = (self.now(), wall());
+            let (now, wall) = (self.now(), unix_time());
             if self.now() == now {
                 return (now, wall);
             }

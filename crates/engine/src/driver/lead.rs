@@ -61,7 +61,7 @@ pub(super) fn take_over(ledger: Ledger, config: &Config, now: Millis) -> Dispatc
     if is_new {
         let user = &config.first_user;
         dispatcher.add_vhost("/".into());
-        dispatcher.add_user(user.name.as_str().into(), user.administrator());
+        dispatcher.add_administrator(user.name.as_str().into(), user.hash());
     }
     config.vhosts.iter().for_each(|vhost| dispatcher.add_vhost(vhost.as_str().into()));
     dispatcher
@@ -193,7 +193,7 @@ impl Lead {
 
 fn pass_in(dispatcher: &mut Dispatcher, from: NodeId, up: Up) -> Vec<(u64, Finding)> {
     up.forwards.into_iter().for_each(|forward| dispatcher.take_forward(from, forward));
-    up.queries.into_iter().map(|(id, query)| (id, dispatcher.answer(&query))).collect()
+    up.queries.into_iter().map(|(id, query)| (id, dispatcher.answer(query))).collect()
 }
 
 impl Node {

@@ -2,6 +2,8 @@
 
 use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 
+use crate::Gauge;
+
 pub(crate) struct MemoryGauge {
     /// `None` where the operating system does not tell. There is then no memory alarm.
     system: Option<System>,
@@ -20,11 +22,9 @@ impl MemoryGauge {
         Self { system, watermark: watermark.unwrap_or(limit / 5 * 3) }
     }
 
-    pub fn is_high(&mut self) -> bool {
-        self.system
-            .as_mut()
-            .and_then(this_process)
-            .is_some_and(|process| process.memory() > self.watermark)
+    pub fn measure(&mut self) -> Gauge {
+        let level = self.system.as_mut().and_then(this_process).map_or(0, Process::memory);
+        Gauge { level, watermark: self.watermark, has_alarm: level > self.watermark }
     }
 }
 

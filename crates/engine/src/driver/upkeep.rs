@@ -12,7 +12,7 @@ use super::memory::MemoryGauge;
 use super::{Input, State};
 use crate::cluster::Cluster;
 use crate::raft::Applied;
-use crate::{EngineError, Snapshot};
+use crate::{EngineError, Gauge, Snapshot};
 
 /// How often free disk and memory are measured.
 const MEASURE_EVERY: Millis = 500;
@@ -29,7 +29,7 @@ pub(crate) enum Done {
     Checkpoint(Applied, Result<Written, StoreError>),
     Tidy {
         gauge: MemoryGauge,
-        memory_is_high: bool,
+        memory: Gauge,
         result: Result<(), StoreError>,
     },
 }
@@ -75,13 +75,14 @@ impl Upkeep {
     ) -> Self {
         let mut gauge = MemoryGauge::new(memory_watermark);
         debug!(disk = store.watermark(), memory = gauge.watermark, "watermarks");
-        Self {
+        let memory = gauge.measure();
+        let mut upkeep = Self {
             store,
             tail,
             cluster: cluster.clone(),
             reader: 0,
             garbage: Vec::new(),
-            memory_is_high: gauge.is_high(),
+            memory_is_high: false,
             gauge: Some(gauge),
             measure_at: 0,
             was_active: true,
@@ -91,7 +92,19 @@ impl Upkeep {
             snapshot: None,
             install: None,
             installed: None,
-        }
+        };
+        upkeep.report(memory);
+        upkeep
+    }
+
+    fn report(&mut self, memory: Gauge) {
+        let (store, mut vitals) = (&self.store, self.cluster.vitals.lock());
+        let disk = Gauge {
+            level: store.free(),
+            watermark: store.watermark(),
+            has_alarm: store.room().alarm.is_some(),
+        };
+        (vitals.memory, vitals.disk, self.memory_is_high) = (memory, disk, memory.has_alarm);
     }
 
     pub fn room(&mut self, state: &State) -> Room {
@@ -182,7 +195,7 @@ impl Upkeep {
                 self.garbage.split_off(self.garbage.len().saturating_sub(FILES_IN_A_TIDY));
             self.spawn(move |store| {
                 let result = store.tidy(&garbage, is_idle);
-                Done::Tidy { memory_is_high: gauge.is_high(), gauge, result }
+                Done::Tidy { memory: gauge.measure(), gauge, result }
             });
         }
     }
@@ -204,8 +217,9 @@ impl Upkeep {
                 self.cluster.consensus.checkpointed(&applied);
                 self.installed.take().map(|installed| installed.send(()));
             }
-            Done::Tidy { gauge, memory_is_high, result } => {
-                (self.gauge, self.memory_is_high) = (Some(gauge), memory_is_high);
+            Done::Tidy { gauge, memory, result } => {
+                self.gauge = Some(gauge);
+                self.report(memory);
                 result?;
             }
         }

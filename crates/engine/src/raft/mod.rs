@@ -166,6 +166,10 @@ impl Consensus {
         }
     }
 
+    pub fn syncs(&self) -> warren_core::Histogram {
+        self.log.table.lock().syncs
+    }
+
     pub fn identity(&self) -> Identity {
         self.log.table.identity()
     }

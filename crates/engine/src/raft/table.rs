@@ -19,6 +19,8 @@ pub(crate) struct Table {
     pub(super) slots: VecDeque<Slot>,
     /// The first index that the leader says some node still needs.
     pub(super) needed_from: u64,
+    /// How long the log's syncs have taken, in microseconds.
+    pub(super) syncs: warren_core::Histogram,
     /// Applied entries that are still in memory: the index and length of each, and their sum.
     cached: VecDeque<(u64, u64)>,
     cached_len: u64,

@@ -10,6 +10,7 @@ use openraft::alias::EntryOf;
 use openraft::storage::IOFlushed;
 use tokio::sync::{Notify, oneshot};
 use tracing::warn;
+use warren_core::Histogram;
 use warren_store::{Entry, Log, Placed, StoreError};
 
 use super::stored::{self, Item};
@@ -189,8 +190,11 @@ impl Worker {
     }
 
     fn sync(&mut self) -> Result<(), StoreError> {
+        let start = Instant::now();
         self.log.sync()?;
+        let micros = start.elapsed().as_micros() as u64;
         self.sync_by = None;
+        self.table.lock().syncs.observe(&Histogram::MICROS, micros, 1);
         self.waiting.drain(..).for_each(|flushed| flushed.io_completed(Ok(())));
         Ok(())
     }

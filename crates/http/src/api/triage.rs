@@ -3,7 +3,6 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use axum::body::Bytes;
 use axum::extract::rejection::QueryRejection;
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::StatusCode;
@@ -11,16 +10,15 @@ use axum::http::request::Parts;
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tracing::info;
-use warren_core::{Call, MessageId, Reply, State, Triage};
-use warren_engine::Broker;
+use warren_core::{Call, MessageId, Name, Reply, State, Triage};
 
+use crate::Server;
+use crate::caller::Caller;
 use crate::error::ApiError;
-use crate::login::Administrator;
-use crate::{message, queues};
+use crate::json::{Body, message};
 
 const USUAL_PAGE: u32 = 100;
 const LONGEST_PAGE: u32 = 1000;
@@ -28,38 +26,36 @@ const LONGEST_PAGE: u32 = 1000;
 /// A redrive with no rate is waited for this long, so that a small one is over by its answer.
 const WAIT_FOR_REDRIVE: Duration = Duration::from_secs(3);
 
-pub(crate) fn routes() -> Router<Broker> {
+pub(super) fn routes() -> Router<Server> {
     Router::new()
-        .route("/api/queues/{vhost}/{name}/messages", get(browse))
-        .route("/api/queues/{vhost}/{name}/redrive", post(redrive))
-        .route("/api/queues/{vhost}/{name}/drop", post(drop_messages))
-        .route("/api/queues/{vhost}/{name}/pause", put(async |queue| pause(queue, true).await))
-        .route("/api/queues/{vhost}/{name}/resume", put(async |queue| pause(queue, false).await))
+        .route("/queues/{vhost}/{name}/messages", get(browse))
+        .route("/queues/{vhost}/{name}/redrive", post(redrive))
+        .route("/queues/{vhost}/{name}/drop", post(drop_messages))
+        .route("/queues/{vhost}/{name}/pause", put(async |queue| pause(queue, true).await))
+        .route("/queues/{vhost}/{name}/resume", put(async |queue| pause(queue, false).await))
 }
 
-/// The queue that an administrator's request names.
+/// The queue that a request names.
 struct Target {
-    broker: Broker,
-    user: String,
-    vhost: String,
-    name: String,
+    caller: Caller,
+    vhost: Name,
+    name: Name,
 }
 
-impl FromRequestParts<Broker> for Target {
+impl FromRequestParts<Server> for Target {
     type Rejection = ApiError;
 
-    async fn from_request_parts(request: &mut Parts, broker: &Broker) -> Result<Self, ApiError> {
-        let Administrator(user) = Administrator::from_request_parts(request, broker).await?;
-        let path = Path::from_request_parts(request, broker).await;
+    async fn from_request_parts(request: &mut Parts, server: &Server) -> Result<Self, ApiError> {
+        let Ok(caller) = Caller::from_request_parts(request, server).await;
+        let path = Path::from_request_parts(request, server).await;
         let Path((vhost, name)) = path.map_err(|cause| ApiError::BadRequest(cause.body_text()))?;
-        Ok(Self { broker: broker.clone(), user, vhost, name })
+        Ok(Self { caller, vhost, name })
     }
 }
 
 impl Target {
     async fn ask(&self, triage: Triage) -> Result<Reply, ApiError> {
-        let call = Call::Triage { queue: self.name.as_str().into(), triage };
-        Ok(self.broker.call(&self.vhost, call).await??)
+        self.caller.call(&self.vhost, Call::Triage { queue: self.name.clone(), triage }).await
     }
 
     /// Returns how many messages it chose.
@@ -67,7 +63,7 @@ impl Target {
         let Reply::Counts { messages, .. } = self.ask(triage).await? else {
             unreachable!("a change is answered by a count")
         };
-        info!(user = ?self.user, vhost = ?self.vhost, queue = ?self.name, messages, "{verb}");
+        info!(user = ?self.caller.account.name, vhost = ?self.vhost, queue = ?self.name, messages, "{verb}");
         Ok(messages)
     }
 }
@@ -93,13 +89,7 @@ async fn browse(
     let Reply::Listed(listed) = queue.ask(browse).await? else {
         unreachable!("browsing is answered by a list")
     };
-    Ok(Json(listed.iter().map(message::describe).collect()))
-}
-
-/// Whatever its content type says, as `curl -d` names the wrong one.
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
-    serde_json::from_slice(body)
-        .map_err(|cause| ApiError::BadRequest(format!("invalid body: {cause}")))
+    Ok(Json(listed.iter().map(message::describe_listed).collect()))
 }
 
 fn parse_ids(ids: Option<Vec<String>>) -> Result<Option<Vec<MessageId>>, ApiError> {
@@ -114,13 +104,15 @@ struct Redrive {
     rate: Option<NonZeroU32>,
 }
 
-async fn redrive(queue: Target, body: Bytes) -> Result<Json<Value>, ApiError> {
-    let Redrive { state, ids, rate } = parse(&body)?;
+async fn redrive(
+    queue: Target,
+    Body(Redrive { state, ids, rate }): Body<Redrive>,
+) -> Result<Json<Value>, ApiError> {
     let redrive = Triage::Redrive { state, ids: parse_ids(ids)?, rate: rate.map(u32::from) };
     let messages = queue.change("redrive", redrive).await?;
     let (deadline, mut pause) = (Instant::now() + WAIT_FOR_REDRIVE, Duration::from_millis(1));
     loop {
-        let now = queues::find(&queue.broker, &queue.vhost, &queue.name).await?;
+        let now = queue.caller.queue(&queue.vhost, &queue.name).await?;
         if now.redriving == 0 || rate.is_some() || Instant::now() + pause > deadline {
             return Ok(Json(
                 json!({ "messages": messages, "pending": now.redriving, "left": now.not_redriven }),
@@ -139,8 +131,10 @@ struct Dropping {
     ids: Option<Vec<String>>,
 }
 
-async fn drop_messages(queue: Target, body: Bytes) -> Result<Json<Value>, ApiError> {
-    let Dropping { state, ids } = parse(&body)?;
+async fn drop_messages(
+    queue: Target,
+    Body(Dropping { state, ids }): Body<Dropping>,
+) -> Result<Json<Value>, ApiError> {
     let messages = queue.change("drop", Triage::Drop { state, ids: parse_ids(ids)? }).await?;
     Ok(Json(json!({ "messages": messages })))
 }

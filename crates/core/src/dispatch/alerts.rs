@@ -1,0 +1,95 @@
+//! The alerts of queues. They are worked out when they are asked for, so none outlasts its cause.
+
+use std::mem;
+use std::time::Duration;
+
+use super::Dispatcher;
+use super::guard::Sight;
+use crate::{Alert, AlertKind, Millis, QueueId};
+
+/// A message that has failed more often than this is failing.
+pub(super) const TOLERATED_FAILURES: u32 = 20;
+
+/// A queue that was asked for a message this lately has a worker that polls it.
+const POLLED_WITHIN: Millis = 10_000;
+
+pub(super) fn in_words(time: Millis) -> humantime::FormattedDuration {
+    humantime::format_duration(Duration::from_millis(if time < 1000 {
+        time
+    } else {
+        time - time % 1000
+    }))
+}
+
+impl Dispatcher {
+    pub(super) fn alerts(&mut self, sight: &Sight) -> Vec<Alert> {
+        let (mut alerts, mut troubled) = (Vec::new(), mem::take(&mut self.troubled));
+        troubled.retain(|&id| {
+            let Some(stored) = self.ledger().queue(id).filter(|it| !it.is_deleted) else {
+                return false;
+            };
+            let (before, is_watched) = (alerts.len(), self.queues[&id].settings.max_wait.is_some());
+            self.add_alerts(id, &mut alerts);
+            is_watched || stored.dead_letters_from.is_some() || alerts.len() > before
+        });
+        self.troubled = troubled;
+        alerts.retain(|alert| alert.vhost.iter().all(|vhost| sight.vhosts.contains(vhost)));
+        alerts
+    }
+
+    /// A queue that is worked off, or in which dead letters only wait for their retry, has none.
+    pub(super) fn source_of_dead_letters(&self, id: QueueId) -> Option<QueueId> {
+        let queue = &self.queues[&id];
+        let is_polled =
+            queue.meter.as_ref().is_some_and(|it| self.now < it.read_at + POLLED_WITHIN);
+        let is_relay = queue.settings.message_ttl.is_some() && queue.settings.dead_letter.is_some();
+        let is_unattended =
+            queue.consumers.is_empty() && queue.absent_readers == 0 && !is_polled && !is_relay;
+        self.ledger().queues[&id].dead_letters_from.filter(|_| queue.ready > 0 && is_unattended)
+    }
+
+    fn add_alerts(&self, id: QueueId, alerts: &mut Vec<Alert>) {
+        let (settings, stored, depth) =
+            (&self.queues[&id].settings, &self.ledger().queues[&id], self.depth(id));
+        let source = self.source_of_dead_letters(id);
+        let mut raise = |kind, what: String| {
+            // Whoever owns the queue that they died in answers for dead letters that have no owner.
+            let heir = source
+                .filter(|_| kind == AlertKind::DeadLetters)
+                .and_then(|it| self.queues.get(&it));
+            let owner = settings.owner.clone().or_else(|| heir?.settings.owner.clone());
+            let (vhost, queue) = (stored.vhost.clone(), stored.name.clone());
+            let whose =
+                owner.as_ref().map(|owner| format!(" Its owner is {owner}.")).unwrap_or_default();
+            let message = format!("Queue '{queue}' in vhost '{vhost}' {what}.{whose}");
+            alerts.push(Alert {
+                kind,
+                vhost: Some(vhost),
+                queue: Some(queue),
+                node: None,
+                owner,
+                message,
+            });
+        };
+        if let dead @ 1.. = depth.parked + source.map_or(0, |_| depth.ready) {
+            raise(
+                AlertKind::DeadLetters,
+                format!("holds {dead} dead letter{}", if dead == 1 { "" } else { "s" }),
+            );
+        }
+        let mut failures =
+            stored.lanes.iter().flat_map(|lane| lane.failures.iter().map(|(_, count)| *count));
+        if let Some(count) = failures.find(|count| *count > TOLERATED_FAILURES) {
+            raise(AlertKind::Failing, format!("has a message that has failed {count} times"));
+        }
+        if let Some((age, most)) =
+            depth.oldest_age.zip(settings.max_wait).filter(|(age, most)| age > most)
+        {
+            let (age, most) = (in_words(age), in_words(most));
+            raise(
+                AlertKind::MaxWait,
+                format!("has a message that has waited {age}, and its max-wait is {most}"),
+            );
+        }
+    }
+}

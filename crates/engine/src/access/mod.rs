@@ -1,0 +1,238 @@
+//! Who a client is, for every front door. What it may then do is the dispatcher's to say.
+
+mod guesses;
+mod password;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::net::IpAddr;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep_until};
+use warren_core::{Actor, Finding, HashAlgorithm, Name, PasswordHash, Query, Tag, User};
+use warren_wire::{Refusal, ReplyCode};
+
+use self::guesses::{Fingerprint, Guesser, Guesses};
+pub use self::password::recognise_hash;
+use crate::{Broker, Unavailable, random};
+
+/// Everybody knows its password, so it works from this machine only.
+const GUEST: &str = "guest";
+
+/// Longer than a check of Argon2, so that the time does not tell which users exist.
+const REFUSAL_TAKES: Duration = Duration::from_millis(50);
+
+#[derive(Clone)]
+pub struct Credentials {
+    pub name: String,
+    pub password: Vec<u8>,
+}
+
+impl Credentials {
+    pub fn guest() -> Self {
+        Self { name: GUEST.into(), password: GUEST.into() }
+    }
+
+    /// Blocks, but for guest's password, which is no secret to be protected.
+    pub(crate) fn hash(&self) -> PasswordHash {
+        let is_public = self.name == GUEST && self.password == GUEST.as_bytes();
+        password::hash(
+            if is_public { HashAlgorithm::Sha256 } else { HashAlgorithm::Argon2 },
+            &self.password,
+        )
+    }
+}
+
+impl fmt::Debug for Credentials {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Credentials").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// A user who has logged in, as it was then.
+#[derive(Debug, Clone)]
+pub struct Account {
+    pub name: Name,
+    pub user: User,
+}
+
+impl Account {
+    pub fn actor(&self) -> Actor {
+        Actor::User(self.name.clone())
+    }
+
+    /// Consumers may trust a message's `user_id`.
+    #[inline]
+    pub fn check_user_id(&self, claimed: Option<&[u8]>) -> Result<(), Refusal> {
+        let is_false =
+            |claimed: &&[u8]| *claimed != self.name.as_bytes() && !self.user.has(Tag::Impersonator);
+        let Some(claimed) = claimed.filter(is_false).map(String::from_utf8_lossy) else {
+            return Ok(());
+        };
+        let reason = format!(
+            "user_id property set to '{claimed}' but authenticated user was '{}'",
+            self.name
+        );
+        Err(ReplyCode::PreconditionFailed.because(reason))
+    }
+}
+
+/// For the log. A client is told no more than that it was refused.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum LoginError {
+    #[error("unknown user or wrong password")]
+    Invalid,
+    #[error("the certificate names no user")]
+    UnknownSubject,
+    #[error("guest may log in from loopback only")]
+    RemoteGuest,
+    #[error("too many wrong passwords from this address")]
+    Throttled,
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+}
+
+pub(crate) struct Doorman {
+    key: [u8; 32],
+    guesses: Mutex<Guesses>,
+    /// The password that last matched each user's hash, so that Argon2 runs once and not at each login.
+    known: Mutex<HashMap<Name, (PasswordHash, Fingerprint)>>,
+    /// One at a time, which leaves a small machine a core for its messages.
+    hashing: Semaphore,
+    /// Those that succeeded, and those that failed.
+    attempts: [AtomicU64; 2],
+}
+
+impl Default for Doorman {
+    fn default() -> Self {
+        let (guesses, known, attempts) = Default::default();
+        Self { key: random(), guesses, known, hashing: Semaphore::new(1), attempts }
+    }
+}
+
+impl Doorman {
+    fn fingerprint(&self, text: &[u8]) -> Fingerprint {
+        Sha256::new().chain_update(self.key).chain_update(text).finalize().into()
+    }
+
+    async fn matches(&self, user: &Name, hash: &PasswordHash, password: &[u8]) -> bool {
+        if hash.algorithm != HashAlgorithm::Argon2 {
+            return password::verify(hash, password);
+        }
+        let offered = self.fingerprint(password);
+        let recall = || {
+            self.known
+                .lock()
+                .get(user)
+                .filter(|(known, _)| known == hash)
+                .map(|(_, right)| right.ct_eq(&offered).into())
+        };
+        if let Some(is_right) = recall() {
+            return is_right;
+        }
+        // A fleet that connects at once waits here for the first of it.
+        let _turn = self.hashing.acquire().await;
+        if let Some(is_right) = recall() {
+            return is_right;
+        }
+        let (stored, password) = (hash.clone(), password.to_vec());
+        let is_right =
+            spawn_blocking(move || password::verify(&stored, &password)).await.unwrap_or(false);
+        self.known.lock().extend(is_right.then(|| (user.clone(), (hash.clone(), offered))));
+        is_right
+    }
+}
+
+impl Broker {
+    pub async fn log_in(
+        &self,
+        credentials: &Credentials,
+        from: IpAddr,
+    ) -> Result<Account, LoginError> {
+        let (doorman, Credentials { name, password }) = (&self.shared.doorman, credentials);
+        let guesser = Guesser::new(from, doorman.fingerprint(name.as_bytes()));
+        let guess = doorman.fingerprint(password);
+        let check = async {
+            let now = Instant::now();
+            let turn =
+                doorman.guesses.lock().turn(guesser, guess, now).ok_or(LoginError::Throttled)?;
+            if turn > now {
+                sleep_until(turn).await;
+            }
+            let account = self.account(name, from).await?.ok_or(LoginError::Invalid)?;
+            let hash = account.user.password.as_ref().ok_or(LoginError::Invalid)?;
+            doorman
+                .matches(&account.name, hash, password)
+                .await
+                .then_some(())
+                .ok_or(LoginError::Invalid)?;
+            doorman.guesses.lock().forgive(guesser, guess);
+            Ok(account)
+        };
+        self.conclude(check).await
+    }
+
+    /// For a client whose certificate has been verified. The first of these that is a user counts.
+    pub async fn log_in_as_subject(
+        &self,
+        names: &[String],
+        from: IpAddr,
+    ) -> Result<Account, LoginError> {
+        let check = async {
+            for name in names {
+                if let Some(account) = self.account(name, from).await? {
+                    return Ok(account);
+                }
+            }
+            Err(LoginError::UnknownSubject)
+        };
+        self.conclude(check).await
+    }
+
+    pub async fn hash_password(&self, password: String) -> Result<PasswordHash, Unavailable> {
+        let _turn = self.shared.doorman.hashing.acquire().await;
+        let hashed =
+            spawn_blocking(move || password::hash(HashAlgorithm::Argon2, password.as_bytes()));
+        hashed.await.map_err(|_| Unavailable::Stopping)
+    }
+
+    /// How many have succeeded on this node, and how many have failed.
+    pub fn logins(&self) -> [u64; 2] {
+        self.shared.doorman.attempts.each_ref().map(|count| count.load(Relaxed))
+    }
+
+    async fn conclude(
+        &self,
+        check: impl Future<Output = Result<Account, LoginError>>,
+    ) -> Result<Account, LoginError> {
+        let (start, result) = (Instant::now(), check.await);
+        self.shared.doorman.attempts[usize::from(result.is_err())].fetch_add(1, Relaxed);
+        if result.is_err() {
+            sleep_until(start + REFUSAL_TAKES).await;
+        }
+        result
+    }
+
+    /// With no leader this node's own copy has to do, so that an operator can see what is wrong.
+    async fn account(&self, name: &str, from: IpAddr) -> Result<Option<Account>, LoginError> {
+        if name == GUEST && !from.to_canonical().is_loopback() {
+            return Err(LoginError::RemoteGuest);
+        }
+        let name = Name::from(name);
+        if let Ok(Finding::Users(mut users)) = self.query(Query::User(name.clone())).await {
+            return Ok(users.pop().map(|(name, user)| Account { name, user }));
+        }
+        let own = self.inbox().inspect(move |state| {
+            let user = (!state.ledger().is_new()).then(|| state.ledger().user(&name).cloned())?;
+            Some(user.map(|user| Account { name, user }))
+        });
+        Ok(own.await.flatten().ok_or_else(|| self.excuse())?)
+    }
+}

@@ -1,0 +1,125 @@
+//! A session for a front door that takes one request at a time.
+
+use warren_core::{
+    Actor, Alarm, Call, ChannelId, Command, Delivery, Edit, Edited, Event, Finding, Login, Name,
+    Outcome, Publish, Query, Reply, Settle, View,
+};
+use warren_wire::Refusal;
+
+use crate::{Broker, Link, Unavailable};
+
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+    #[error("{}", .0.reason)]
+    Refused(#[from] Refusal),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Stored,
+    Unroutable,
+    /// By a queue that is full.
+    Refused,
+}
+
+/// It has one channel, and is of no more use after an error.
+pub struct Session {
+    link: Link,
+    broker: Broker,
+    /// Replies that are on their way and that nobody waits for, unless they are refusals.
+    unawaited: u32,
+}
+
+impl Broker {
+    pub fn session(&self, actor: Actor, vhost: Name) -> Session {
+        let mut link = self.link();
+        let calls = [Call::Connect(Login { actor, vhost, client: None }), Call::OpenChannel];
+        link.send(calls.map(|call| Command::Call(Session::CHANNEL, call.into())).into());
+        Session { link, broker: self.clone(), unawaited: 2 }
+    }
+
+    pub async fn edit(&self, actor: Actor, edits: Vec<Edit>) -> Result<Edited, RequestError> {
+        let Reply::Edited(edited) =
+            self.session(actor, Name::default()).call(Call::Edit(edits)).await?
+        else {
+            unreachable!("edits have their own kind of reply")
+        };
+        Ok(edited)
+    }
+
+    pub async fn view<T>(
+        &self,
+        actor: Actor,
+        vhost: Option<Name>,
+        view: View,
+    ) -> Result<T, RequestError>
+    where
+        T: TryFrom<Finding, Error = Refusal>,
+    {
+        Ok(self.query(Query::View { actor, vhost, view }).await?.try_into()?)
+    }
+}
+
+impl Session {
+    pub const CHANNEL: ChannelId = 1;
+
+    pub async fn call(&mut self, call: Call) -> Result<Reply, RequestError> {
+        self.link.send(vec![Command::Call(Self::CHANNEL, call.into())]);
+        loop {
+            if let Event::Reply(reply) = self.next().await? {
+                return Ok(reply?);
+            }
+        }
+    }
+
+    /// Of one message. Returns once that is confirmed.
+    pub async fn publish(&mut self, publish: Publish) -> Result<Fate, RequestError> {
+        let publish = Publish { channel: Self::CHANNEL, mandatory: true, confirm: true, ..publish };
+        self.link.send(vec![Command::Publish(publish)]);
+        let mut fate = Fate::Stored;
+        loop {
+            match self.next().await? {
+                Event::Return { .. } => fate = Fate::Unroutable,
+                Event::Confirm { stored, .. } => {
+                    return Ok(if stored { fate } else { Fate::Refused });
+                }
+                Event::PublishRefused { refusal, .. } => return Err(refusal.into()),
+                _ => {}
+            }
+        }
+    }
+
+    /// For what a [`Call::Get`] has brought. A [`Call::Close`] waits until it is logged.
+    pub fn settle(&mut self, delivery: &Delivery, outcome: Outcome) {
+        let Delivery { lane, first, failures, ref run, .. } = *delivery;
+        let (seqs, body_bytes) = (first..first + u64::from(run.count), run.body_bytes.into());
+        let settle = Settle {
+            channel: Self::CHANNEL,
+            consumer: None,
+            lane,
+            failures,
+            seqs,
+            body_bytes,
+            outcome,
+        };
+        self.link.send(vec![Command::Settle(settle)]);
+    }
+
+    /// A request does not sit out an alarm, which may last for hours.
+    async fn next(&mut self) -> Result<Event, RequestError> {
+        loop {
+            match self.link.next().await {
+                Some(Event::Reply(reply)) if self.unawaited > 0 => {
+                    self.unawaited -= reply.map(|_| 1)?
+                }
+                Some(Event::Blocked(alarm)) if alarm != Alarm::Rate => {
+                    return Err(Unavailable::Blocked(alarm).into());
+                }
+                Some(Event::Closed(_)) | None => return Err(self.broker.excuse().into()),
+                Some(event) => return Ok(event),
+            }
+        }
+    }
+}

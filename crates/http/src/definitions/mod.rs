@@ -1,0 +1,15 @@
+//! Everything but the messages, as one file in RabbitMQ's format.
+
+mod export;
+mod import;
+
+use axum::Router;
+use axum::routing::get;
+
+pub use self::import::Definitions;
+use crate::Server;
+
+pub(crate) fn routes() -> Router<Server> {
+    let both = get(export::download).post(import::upload);
+    Router::new().route("/definitions", both.clone()).route("/definitions/{vhost}", both)
+}
