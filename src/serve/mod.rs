@@ -9,7 +9,6 @@ mod tls;
 
 use std::io::{self, IsTerminal, Write};
 use std::net::TcpListener;
-use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
@@ -124,7 +123,7 @@ async fn serve(
     connections: &Handle,
 ) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
-    let (tls, definitions) = (settings.tls.load()?, StartupDefinitions::read(settings)?);
+    let (tls, mut definitions) = (settings.tls.load()?, StartupDefinitions::read(settings)?);
     let webhook = settings.alert_webhook.as_deref().map(str::parse).transpose();
     let webhook = webhook.map_err(|problem| anyhow!("alert_webhook: {problem}"))?;
     // Before recovery, so that a client which comes early waits its turn instead of being refused.
@@ -134,10 +133,9 @@ async fn serve(
     let config = Config { listeners: doors.listening(), ..config };
     let (broker, mut engine) = Broker::start(config, for_peers.collect::<Result<_, _>>()?).await?;
 
-    let mut importing = pin!(definitions.import(&broker));
     // A node of a cluster has to wait for a leader, and its operator must be able to see why.
     if is_alone {
-        importing.as_mut().await?;
+        definitions.try_import(&broker).await?;
     }
     let (amqp, accepting) = doors.open(settings, &broker, connections)?;
     tokio::spawn(warren_http::watch_alerts(broker.clone(), webhook));
@@ -152,7 +150,7 @@ async fn serve(
 
     tokio::select! {
         ended = &mut engine => return Ok(ended??),
-        Err(error) = importing, if !is_alone => return Err(error),
+        Err(error) = definitions.finish(&broker) => return Err(error),
         () = signals.told_to_stop() => {}
     }
     info!("stopping");

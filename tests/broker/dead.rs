@@ -160,5 +160,5 @@ async fn missing_queue_is_named() {
     let (broker, _) = broker_with_parked(&[]).await;
 
     dead(&broker, "list jbos").await.assert_failed_saying(&["jbos", "Not Found"]);
-    dead(&broker, "list jobs --vhost other").await.assert_failed_saying(&["other", "Not Found"]);
+    dead(&broker, "list jobs --vhost other").await.assert_failed_saying(&["other", "not found"]);
 }

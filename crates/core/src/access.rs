@@ -194,6 +194,10 @@ impl Rights {
         self.by_access[Access::Write as usize].is_all() && self.topics.is_empty()
     }
 
+    pub fn may_read_anything(&self) -> bool {
+        self.by_access[Access::Read as usize].is_all()
+    }
+
     pub fn allows(&self, access: Access, name: &str) -> bool {
         self.by_access[access as usize].matches(if name.is_empty() {
             DEFAULT_EXCHANGE

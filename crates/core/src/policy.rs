@@ -1,6 +1,7 @@
 //! Policies: which of them apply to a queue or an exchange, and what they make of its arguments.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -116,15 +117,33 @@ fn argument_of(key: &[u8]) -> Vec<u8> {
 
 /// A vhost's policies, the strongest first.
 #[derive(Default)]
-pub(crate) struct Policies(Vec<(Pattern, Arc<Policy>)>);
+pub(crate) struct Policies(Vec<(Arc<Pattern>, Arc<Policy>)>);
 
 impl Policies {
-    pub fn new<'a>(policies: impl Iterator<Item = &'a Arc<Policy>>) -> Self {
-        let mut all = Vec::from_iter(
-            policies.map(|it| (Pattern::new(&it.pattern).unwrap_or_default(), it.clone())),
-        );
-        all.sort_by_key(|(_, policy)| Reverse(policy.priority));
-        Self(all)
+    /// Returns those that have come, changed or gone.
+    pub fn replace<'a>(&mut self, policies: impl Iterator<Item = &'a Arc<Policy>>) -> Self {
+        let mut gone =
+            BTreeMap::from_iter(self.0.drain(..).map(|it| ((it.1.tier, it.1.name.clone()), it)));
+        let mut changed = Vec::new();
+        for policy in policies {
+            match gone.remove(&(policy.tier, policy.name.clone())) {
+                Some(kept) if kept.1 == *policy => self.0.push(kept),
+                old => {
+                    let new = (
+                        Arc::new(Pattern::new(&policy.pattern).unwrap_or_default()),
+                        policy.clone(),
+                    );
+                    changed.extend(old.into_iter().chain([new.clone()]));
+                    self.0.push(new);
+                }
+            }
+        }
+        self.0.sort_by_key(|(_, policy)| Reverse(policy.priority));
+        Self(changed.into_iter().chain(gone.into_values()).collect())
+    }
+
+    pub fn any_matches(&self, name: &str) -> bool {
+        self.0.iter().any(|(pattern, _)| pattern.matches(name))
     }
 
     pub fn of_queue(&self, name: &str, is_quorum: bool) -> Applied {

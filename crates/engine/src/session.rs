@@ -4,7 +4,7 @@ use warren_core::{
     Actor, Alarm, Call, ChannelId, Command, Delivery, Edit, Edited, Event, Finding, Login, Name,
     Outcome, Publish, Query, Reply, Settle, View,
 };
-use warren_wire::Refusal;
+use warren_wire::{Refusal, ReplyCode};
 
 use crate::{Broker, Link, Unavailable};
 
@@ -33,7 +33,14 @@ pub struct Session {
 }
 
 impl Broker {
-    pub fn session(&self, actor: Actor, vhost: Name) -> Session {
+    pub fn session(&self, actor: Actor, vhost: Name) -> Result<Session, Refusal> {
+        match vhost.is_empty() {
+            true => Err(ReplyCode::NotFound.because("no vhost has an empty name")),
+            false => Ok(self.open(actor, vhost)),
+        }
+    }
+
+    fn open(&self, actor: Actor, vhost: Name) -> Session {
         let mut link = self.link();
         let calls = [Call::Connect(Login { actor, vhost, client: None }), Call::OpenChannel];
         link.send(calls.map(|call| Command::Call(Session::CHANNEL, call.into())).into());
@@ -42,7 +49,7 @@ impl Broker {
 
     pub async fn edit(&self, actor: Actor, edits: Vec<Edit>) -> Result<Edited, RequestError> {
         let Reply::Edited(edited) =
-            self.session(actor, Name::default()).call(Call::Edit(edits)).await?
+            self.open(actor, Name::default()).call(Call::Edit(edits)).await?
         else {
             unreachable!("edits have their own kind of reply")
         };

@@ -41,12 +41,12 @@ impl Caller {
         Ok(self.broker.view(self.account.actor(), vhost.cloned(), view).await?)
     }
 
-    pub fn session(&self, vhost: &Name) -> Session {
-        self.broker.session(self.account.actor(), vhost.clone())
+    pub fn session(&self, vhost: &Name) -> Result<Session> {
+        Ok(self.broker.session(self.account.actor(), vhost.clone())?)
     }
 
     pub async fn call(&self, vhost: &Name, call: Call) -> Result<Reply> {
-        Ok(self.session(vhost).call(call).await?)
+        Ok(self.session(vhost)?.call(call).await?)
     }
 
     pub async fn edit(&self, edits: impl Into<Vec<Edit>>) -> Result<Edited> {

@@ -1,5 +1,6 @@
 //! What the tests share. Nothing here waits for longer than [`DEADLINE`].
 
+mod api;
 mod broker;
 mod client;
 mod cluster;
@@ -12,6 +13,7 @@ mod worker;
 
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
+pub use self::api::{Api, PASSWORD};
 pub use self::broker::Broker;
 pub use self::client::{
     Client, Consumer, arguments, assert_refused_naming, dead_letter_to, delayed_by, failures,

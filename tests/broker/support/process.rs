@@ -9,13 +9,12 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use sysinfo::{ProcessesToUpdate, System};
 use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
 use super::queue::Queue;
-use super::{Client, Finished, eventually, finish, in_time, warren};
+use super::{Api, Client, Finished, eventually, finish, in_time, warren};
 
 const LOG_FILE: &str = "stderr.log";
 const READY: &str = "health/checks/ready-to-serve-clients";
@@ -47,7 +46,9 @@ impl Process {
     /// `warren serve`, on ports that the system picks.
     pub fn command(folder: &Path) -> Command {
         let mut command = warren(folder);
-        command.args(["serve", "--amqp-listen", "127.0.0.1:0", "--http-listen", "127.0.0.1:0"]);
+        command
+            .arg("serve")
+            .envs(["WARREN_AMQP_LISTEN", "WARREN_HTTP_LISTEN"].map(|name| (name, "127.0.0.1:0")));
         command
     }
 
@@ -117,19 +118,17 @@ impl Process {
 
     /// The same for any method, with JSON to send. An answer with no body gives null.
     pub async fn try_request(&self, method: &str, path: &str, json: &str) -> Option<(u16, Value)> {
-        let request = format!(
-            "{method} /api/{path} HTTP/1.0\r\nAuthorization: Basic Z3Vlc3Q6Z3Vlc3Q=\r\n\
-             Content-Type: application/json\r\nContent-Length: {}\r\n\r\n{json}",
-            json.len()
-        );
-        let (mut stream, mut response) =
-            (TcpStream::connect(self.places.address("http")?).await.ok()?, String::new());
-        stream.write_all(request.as_bytes()).await.ok()?;
-        in_time(stream.read_to_string(&mut response)).await.ok()?;
-        let (head, body) = response.split_once("\r\n\r\n")?;
-        let body =
-            if body.is_empty() { Value::Null } else { serde_json::from_str(body).expect(body) };
-        Some((head.split(' ').nth(1)?.parse().unwrap(), body))
+        let api = Api::at(self.places.address("http")?).as_user("guest", "guest");
+        let (status, body) = api.try_send(method, path, json.as_bytes()).await?;
+        Some((
+            status,
+            if body.is_empty() { Value::Null } else { serde_json::from_str(&body).expect(&body) },
+        ))
+    }
+
+    /// As guest.
+    pub fn api(&self) -> Api {
+        Api::at(self.address("http")).as_user("guest", "guest")
     }
 
     pub async fn get(&self, path: &str) -> Value {

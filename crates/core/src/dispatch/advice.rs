@@ -69,7 +69,8 @@ impl Sieve {
 pub(super) struct Habits {
     unroutable: Sieve,
     unconfirmed: Sieve,
-    pub has_closed_a_channel: bool,
+    /// That no new one has taken the place of.
+    pub closed_channels: u32,
     reopened: Spell,
 }
 
@@ -217,10 +218,11 @@ impl Dispatcher {
     }
 
     pub(super) fn note_opened_channel(&mut self, id: SessionId) {
-        let Some(session) = self.sessions.get_mut(&id).filter(|it| it.habits.has_closed_a_channel)
+        let Some(session) = self.sessions.get_mut(&id).filter(|it| it.habits.closed_channels > 0)
         else {
             return;
         };
+        session.habits.closed_channels -= 1;
         if session.habits.reopened.count(self.now, MINUTE) == CHURN {
             let text = format!("has closed and opened a channel {CHURN} times within a minute.");
             self.notes.add(

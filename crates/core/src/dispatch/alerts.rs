@@ -28,9 +28,13 @@ impl Dispatcher {
             let Some(stored) = self.ledger().queue(id).filter(|it| !it.is_deleted) else {
                 return false;
             };
-            let (before, is_watched) = (alerts.len(), self.queues[&id].settings.max_wait.is_some());
-            self.add_alerts(id, &mut alerts);
-            is_watched || stored.dead_letters_from.is_some() || alerts.len() > before
+            let (before, most) = (alerts.len(), self.queues[&id].settings.max_wait);
+            let is_watched = most.is_some() || stored.dead_letters_from.is_some();
+            // The age of a message on disk is at first only a bound.
+            let may_be_late =
+                most.is_some() && self.depth(id).oldest_age > most && self.read_oldest(id);
+            self.add_alerts(id, may_be_late, &mut alerts);
+            is_watched || alerts.len() > before
         });
         self.troubled = troubled;
         alerts.retain(|alert| alert.vhost.iter().all(|vhost| sight.vhosts.contains(vhost)));
@@ -41,14 +45,14 @@ impl Dispatcher {
     pub(super) fn source_of_dead_letters(&self, id: QueueId) -> Option<QueueId> {
         let queue = &self.queues[&id];
         let is_polled =
-            queue.meter.as_ref().is_some_and(|it| self.now < it.read_at + POLLED_WITHIN);
+            queue.meter.as_ref().is_some_and(|it| self.now < it.polled_at + POLLED_WITHIN);
         let is_relay = queue.settings.message_ttl.is_some() && queue.settings.dead_letter.is_some();
         let is_unattended =
             queue.consumers.is_empty() && queue.absent_readers == 0 && !is_polled && !is_relay;
         self.ledger().queues[&id].dead_letters_from.filter(|_| queue.ready > 0 && is_unattended)
     }
 
-    fn add_alerts(&self, id: QueueId, alerts: &mut Vec<Alert>) {
+    fn add_alerts(&self, id: QueueId, may_be_late: bool, alerts: &mut Vec<Alert>) {
         let (settings, stored, depth) =
             (&self.queues[&id].settings, &self.ledger().queues[&id], self.depth(id));
         let source = self.source_of_dead_letters(id);
@@ -71,11 +75,15 @@ impl Dispatcher {
                 message,
             });
         };
-        if let dead @ 1.. = depth.parked + source.map_or(0, |_| depth.ready) {
-            raise(
-                AlertKind::DeadLetters,
-                format!("holds {dead} dead letter{}", if dead == 1 { "" } else { "s" }),
-            );
+        let held =
+            [(depth.parked, "parked"), (source.map_or(0, |_| depth.ready), "ready and unread")];
+        let held = Vec::from_iter(
+            held.iter()
+                .filter(|(count, _)| *count > 0)
+                .map(|(count, state)| format!("{count} {state}")),
+        );
+        if !held.is_empty() {
+            raise(AlertKind::DeadLetters, format!("holds dead letters: {}", held.join(", ")));
         }
         let mut failures =
             stored.lanes.iter().flat_map(|lane| lane.failures.iter().map(|(_, count)| *count));
@@ -83,7 +91,7 @@ impl Dispatcher {
             raise(AlertKind::Failing, format!("has a message that has failed {count} times"));
         }
         if let Some((age, most)) =
-            depth.oldest_age.zip(settings.max_wait).filter(|(age, most)| age > most)
+            depth.oldest_age.zip(settings.max_wait).filter(|(age, most)| may_be_late && age > most)
         {
             let (age, most) = (in_words(age), in_words(most));
             raise(

@@ -8,10 +8,13 @@ use super::Dispatcher;
 use super::keys::Keys;
 use super::throttle::Throttle;
 use crate::arguments::{Arguments, KEY_QUEUE, Resource, Settings, Window};
+use crate::ids::NameMap;
 use crate::ledger::Record;
 use crate::policy::Policies;
 use crate::routing::{Exchange, is_owned};
-use crate::{Applied, DIRECT_REPLY_TO, ExchangeSpec, LaneId, Name, QueueId, QueueSpec, Rank, Seq};
+use crate::{
+    Applied, DIRECT_REPLY_TO, ExchangeSpec, LaneId, Name, Queue, QueueId, QueueSpec, Rank, Seq,
+};
 
 impl Dispatcher {
     /// The broker's own queues have none: a policy for `.*` must not expire delayed messages.
@@ -63,32 +66,42 @@ impl Dispatcher {
             .or_else(|_| Exchange::new(spec, Applied::default(), resource))
     }
 
-    pub(super) fn compile_policies(&mut self, vhost: &Name) {
-        let policies = Policies::new(self.ledger().vhosts[vhost].settings.policies.values());
-        self.routers.entry(vhost.clone()).or_default().policies = policies;
+    /// Returns the policies that have come, changed or gone.
+    pub(super) fn compile_policies(&mut self, vhost: &Name) -> Policies {
+        let stored = self.journal.ledger.vhosts[vhost].settings.policies.values();
+        self.routers.entry(vhost.clone()).or_default().policies.replace(stored)
     }
 
     pub(super) fn apply_policies(&mut self, vhost: &Name) {
         if !self.routers.contains_key(vhost) {
             return;
         }
-        self.compile_policies(vhost);
-        let router = &self.routers[vhost];
-        let exchanges = router
-            .exchanges
-            .iter()
-            .filter(|(name, it)| it.policy != router.policies.of_exchange(name));
-        let mut exchanges = Vec::from_iter(exchanges.map(|(name, _)| name.clone()));
-        let queues = router.queues.iter().filter(|(name, id)| {
-            self.queues[id].policies
-                != self.policies_of(vhost, name, &self.ledger().queues[id].spec)
-        });
-        let mut queues = Vec::from_iter(queues.map(|(_, id)| *id));
+        let (changed, router) = (self.compile_policies(vhost), &self.routers[vhost]);
+        let mut exchanges = Vec::from_iter(
+            router.exchanges.keys().filter(|name| changed.any_matches(name)).cloned(),
+        );
+        let mut queues = Vec::from_iter(
+            router.queues.iter().filter(|(name, _)| changed.any_matches(name)).map(|(_, id)| *id),
+        );
         // The maps' order is random, and what is logged should not be.
         exchanges.sort_unstable();
         queues.sort_unstable();
+
+        // Of very many queues, most are alike.
+        let mut worked_out = NameMap::default();
+        for id in queues {
+            let Queue { name, spec, .. } = &self.ledger().queues[&id];
+            let policies = self.policies_of(vhost, name, spec);
+            if policies != self.queues[&id].policies {
+                let names = [&policies.policy, &policies.operator]
+                    .map(|it| it.as_ref().map(|it| it.name.clone()));
+                let settings = worked_out
+                    .entry((names, spec.durable, spec.arguments.clone()))
+                    .or_insert_with(|| self.settings_of(vhost, name, spec).0);
+                self.reconfigure_queue(id, (settings.clone(), policies));
+            }
+        }
         exchanges.iter().for_each(|name| self.reconfigure_exchange(vhost, name));
-        queues.into_iter().for_each(|id| self.reconfigure_queue(id));
     }
 
     fn reconfigure_exchange(&mut self, vhost: &Name, name: &Name) {
@@ -98,15 +111,17 @@ impl Dispatcher {
         let (router, key_queue) = (self.router_mut(vhost), new.key_queue.clone());
         router.exchanges.get_mut(name).expect("it is running").reconfigure(new);
         match (router.queues.get(&*format!("{KEY_QUEUE}{name}")).copied(), key_queue) {
-            (Some(id), Some(_)) => self.reconfigure_queue(id),
+            (Some(id), Some(queue)) => self.reconfigure_queue(
+                id,
+                self.settings_of(vhost, &queue, &self.ledger().queues[&id].spec),
+            ),
             (Some(id), None) => self.remove_queue(id),
             (None, queue) => self.add_own_queue(vhost, queue, &spec),
         }
     }
 
-    fn reconfigure_queue(&mut self, id: QueueId) {
+    fn reconfigure_queue(&mut self, id: QueueId, (settings, policies): (Settings, Applied)) {
         let (now, stored) = (self.now, &self.journal.ledger.queues[&id]);
-        let (settings, policies) = self.settings_of(&stored.vhost, &stored.name, &stored.spec);
         let queue = self.queues.get_mut(&id).expect("the queue exists");
         let old = mem::replace(&mut queue.settings, settings);
         let new = &queue.settings;
@@ -119,6 +134,7 @@ impl Dispatcher {
         if old.deduplication != new.deduplication {
             queue.keys = Keys::of(new, stored);
         }
+        self.troubled.extend(new.max_wait.map(|_| id));
         let has_window =
             new.deduplication.as_ref().is_some_and(|it| it.window != Window::WhileQueued);
         let regroups = (&old.group_header, old.group_concurrency)
@@ -140,7 +156,6 @@ impl Dispatcher {
         if re_elects {
             self.restart_rotation(id);
         }
-        self.troubled.insert(id);
         self.wake(id);
     }
 }

@@ -107,7 +107,16 @@ impl Dispatcher {
         });
         if !route.queues.is_empty() {
             for &target in &route.queues {
-                if self.ledger().queues[&target].dead_letters_from.is_none() {
+                // What expires into a queue that workers take from has only been delayed.
+                let is_worked = || {
+                    self.queues[&target]
+                        .meter
+                        .as_ref()
+                        .is_some_and(|it| it.meter.counts[Count::Delivered] > 0)
+                };
+                if self.ledger().queues[&target].dead_letters_from.is_none()
+                    && !(reason == Reason::Expired && is_worked())
+                {
                     self.journal.log(Record::Inherit { id: target, from: id });
                     self.troubled.insert(target);
                 }

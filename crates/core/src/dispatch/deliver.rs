@@ -153,7 +153,7 @@ impl Dispatcher {
         let Some(Getter { origin, .. }) = getter else { return false };
         let (now, meter) = (self.now, self.meter(id));
         meter.add(Count::GotNothing, 1u64);
-        meter.read_at = now;
+        meter.polled_at = now;
         self.metering.add(
             self.sessions.get(&origin.session).and_then(|it| it.tally),
             Count::GotNothing,
@@ -223,7 +223,7 @@ impl Dispatcher {
         let session = self.sessions.get_mut(&to.origin.session).expect("the channel is open");
         session.window -= delivery.cost() as i64;
         let meter = self.metering.touch(lane.queue, queue);
-        meter.read_at = now;
+        meter.polled_at = if to.consumer.is_none() { now } else { meter.polled_at };
         for count in [Count::Delivered, to.way()]
             .into_iter()
             .chain(redelivered.then_some(Count::Redelivered))

@@ -287,6 +287,24 @@ impl Dispatcher {
                 let (rights, definition) =
                     (self.rights(actor, vhost), to.as_ref().map(|it| it.definition.as_table()));
                 let definition = definition.unwrap_or_default();
+                // Its pattern may come to match any queue, whose messages it would then send on.
+                let keys =
+                    ["dead-letter-exchange", "dead-letter-routing-key", "alternate-exchange"];
+                if !rights.may_read_anything()
+                    && keys.iter().any(|key| definition.get(key).is_some())
+                {
+                    let reason = format!(
+                        "a policy that sends messages on needs read access '.*' in vhost '{vhost}'"
+                    );
+                    return Err(ReplyCode::AccessRefused.because(reason));
+                }
+                // Alone, a key would go with an exchange that is some queue's own choice.
+                if definition.get(keys[0]).is_none()
+                    && definition.get(keys[1]).is_some()
+                    && !rights.may_publish_anything()
+                {
+                    return as_administrator;
+                }
                 self.check_onward(
                     &rights,
                     vhost,

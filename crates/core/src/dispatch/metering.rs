@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::mem;
 
 use super::Dispatcher;
+use super::cursor::Cursor;
 use super::queue::QueueState;
 use super::session::Origin;
 use crate::meter::{Meter, POINTS};
@@ -25,8 +26,8 @@ pub(super) struct QueueMeter {
     pub meter: Meter,
     pub waits: Histogram,
     pub holds: Histogram,
-    /// When anybody last took a message, or asked for one.
-    pub read_at: Millis,
+    /// When there was last a get.
+    pub polled_at: Millis,
     /// The oldest message, and its `timestamp`.
     pub head: Option<((LaneId, u64), Option<u64>)>,
     backed_up_since: Option<Millis>,
@@ -218,9 +219,7 @@ impl Dispatcher {
             delivered.map(|lane| lane.count_unclaimed(of(lane))).sum::<u64>()
         };
         let delayed = count(|lane| &lane.held);
-        let times = queue.cursors.iter().filter_map(|cursor| {
-            self.time_of(LaneId { queue: id, rank: cursor.rank }, cursor.ready.first()?)
-        });
+        let times = queue.cursors.iter().filter_map(|cursor| self.time_of_first(id, cursor));
         Depth {
             ready: queue.ready,
             leased: count(|lane| &lane.live) - queue.ready - delayed,
@@ -231,9 +230,27 @@ impl Dispatcher {
     }
 
     /// With no read. For a message that only the disk has, it is that of the first in its span.
-    fn time_of(&self, id: LaneId, seq: u64) -> Option<Millis> {
-        let index = &self.ledger().lane(id)?.index;
-        let extent = index.recent_at(seq).or_else(|| self.cold.peek(id, seq));
-        extent.map(|extent| extent.time).or_else(|| Some(index.span_at(seq)?.time))
+    fn time_of_first(&self, queue: QueueId, cursor: &Cursor) -> Option<Millis> {
+        let (lane, seq) = (LaneId { queue, rank: cursor.rank }, cursor.ready.first()?);
+        let index = &self.ledger().lane(lane)?.index;
+        let extent = || index.recent_at(seq).or_else(|| self.cold.peek(lane, seq));
+        let known = cursor.head_time.filter(|(of, _)| *of == seq).map(|(_, time)| time);
+        known.or_else(|| Some(extent()?.time)).or_else(|| Some(index.span_at(seq)?.time))
+    }
+
+    /// Makes [`Depth::oldest_age`] exact. Returns `false` while that waits for a read.
+    pub(super) fn read_oldest(&mut self, id: QueueId) -> bool {
+        (0..self.queues[&id].cursors.len()).all(|at| {
+            let cursor = &self.queues[&id].cursors[at];
+            let unknown = cursor
+                .ready
+                .first()
+                .filter(|seq| cursor.head_time.is_none_or(|(of, _)| of != *seq));
+            let Some(seq) = unknown else { return true };
+            let time = self
+                .fetch(LaneId { queue: id, rank: cursor.rank }, seq)
+                .map(|block| (seq, block.extent.time));
+            time.map(|time| self.queue_mut(id).cursors[at].head_time = Some(time)).is_some()
+        })
     }
 }

@@ -287,7 +287,7 @@ impl Dispatcher {
     fn close_channel(&mut self, origin: Origin) {
         let Some(session) = self.sessions.get_mut(&origin.session) else { return };
         let Some(channel) = session.channels.remove(&origin.channel) else { return };
-        session.habits.has_closed_a_channel = true;
+        session.habits.closed_channels += 1;
         self.count_client(origin.session, Count::ChannelsClosed);
         self.release_channel(origin, channel, (!self.stopping).then_some(Failure::Failed));
     }

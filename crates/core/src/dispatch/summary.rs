@@ -70,7 +70,7 @@ impl Dispatcher {
         let ids = Vec::from_iter(
             sight.vhosts.iter().filter_map(|vhost| self.routers[vhost].queues.get(name).copied()),
         );
-        ids.iter().for_each(|id| _ = self.read_head(*id));
+        ids.iter().for_each(|id| _ = (self.read_oldest(*id), self.read_head(*id)));
         self.summarise_all(sight, &ids, with_history)
     }
 

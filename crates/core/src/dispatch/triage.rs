@@ -26,11 +26,9 @@ impl Dispatcher {
         name: &str,
     ) -> Result<QueueId, Refusal> {
         let vhost = &self.sessions[&session].vhost;
-        self.routers[vhost]
-            .queues
-            .get(name)
-            .copied()
-            .ok_or_else(|| Resource::queue(vhost, name).not_found())
+        // One that has yet to be resumed has no vhost.
+        let found = self.routers.get(vhost).and_then(|router| router.queues.get(name));
+        found.copied().ok_or_else(|| Resource::queue(vhost, name).not_found())
     }
 
     /// `None` if the queue will reply later.

@@ -77,14 +77,15 @@ impl Guesses {
         Some(turn)
     }
 
-    /// The right password was no guess.
+    /// The right password was no guess, and gives its turn back.
     pub fn forgive(&mut self, guesser: Guesser, password: Fingerprint) {
         let Some(record) = self.0.get_mut(&guesser) else { return };
         let before = record.latest.len();
         record.latest.retain(|(earlier, _)| *earlier != password);
         record.count -= (before - record.latest.len()) as u32;
-        if record.count == 0 {
-            self.0.remove(&guesser);
+        match record.latest.front() {
+            Some((_, turn)) => record.last_turn = *turn,
+            None => drop(self.0.remove(&guesser)),
         }
     }
 
@@ -120,6 +121,17 @@ mod tests {
         assert_eq!(guesses.turn(guesser("10.0.0.1"), [200; 32], now), Some(now));
         let later = now + LONGEST_WAIT + FORGOTTEN_AFTER;
         assert!((0..5).all(|n| guesses.turn(guesser("fd00::1"), [n; 32], later) == Some(later)));
+    }
+
+    #[test]
+    fn right_password_waits_once_after_some_typos() {
+        let (mut guesses, now, host) = (Guesses::default(), Instant::now(), guesser("10.0.0.1"));
+        (0..12).for_each(|n| _ = guesses.turn(host, [n; 32], now));
+        let first = guesses.turn(host, [99; 32], now).unwrap();
+        for _ in 0..100 {
+            guesses.forgive(host, [99; 32]);
+            assert_eq!(guesses.turn(host, [99; 32], first), Some(first));
+        }
     }
 
     #[test]

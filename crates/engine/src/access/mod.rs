@@ -1,24 +1,23 @@
 //! Who a client is, for every front door. What it may then do is the dispatcher's to say.
 
+mod checker;
 mod guesses;
 mod password;
 
-use std::collections::HashMap;
 use std::fmt;
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
-use tokio::sync::Semaphore;
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 use warren_core::{Actor, Finding, HashAlgorithm, Name, PasswordHash, Query, Tag, User};
 use warren_wire::{Refusal, ReplyCode};
 
+use self::checker::Checker;
 use self::guesses::{Fingerprint, Guesser, Guesses};
 pub use self::password::recognise_hash;
 use crate::{Broker, Unavailable, random};
@@ -102,51 +101,21 @@ pub enum LoginError {
 pub(crate) struct Doorman {
     key: [u8; 32],
     guesses: Mutex<Guesses>,
-    /// The password that last matched each user's hash, so that Argon2 runs once and not at each login.
-    known: Mutex<HashMap<Name, (PasswordHash, Fingerprint)>>,
-    /// One at a time, which leaves a small machine a core for its messages.
-    hashing: Semaphore,
+    checker: Arc<Checker>,
     /// Those that succeeded, and those that failed.
     attempts: [AtomicU64; 2],
 }
 
 impl Default for Doorman {
     fn default() -> Self {
-        let (guesses, known, attempts) = Default::default();
-        Self { key: random(), guesses, known, hashing: Semaphore::new(1), attempts }
+        let (guesses, checker, attempts) = Default::default();
+        Self { key: random(), guesses, checker, attempts }
     }
 }
 
 impl Doorman {
     fn fingerprint(&self, text: &[u8]) -> Fingerprint {
         Sha256::new().chain_update(self.key).chain_update(text).finalize().into()
-    }
-
-    async fn matches(&self, user: &Name, hash: &PasswordHash, password: &[u8]) -> bool {
-        if hash.algorithm != HashAlgorithm::Argon2 {
-            return password::verify(hash, password);
-        }
-        let offered = self.fingerprint(password);
-        let recall = || {
-            self.known
-                .lock()
-                .get(user)
-                .filter(|(known, _)| known == hash)
-                .map(|(_, right)| right.ct_eq(&offered).into())
-        };
-        if let Some(is_right) = recall() {
-            return is_right;
-        }
-        // A fleet that connects at once waits here for the first of it.
-        let _turn = self.hashing.acquire().await;
-        if let Some(is_right) = recall() {
-            return is_right;
-        }
-        let (stored, password) = (hash.clone(), password.to_vec());
-        let is_right =
-            spawn_blocking(move || password::verify(&stored, &password)).await.unwrap_or(false);
-        self.known.lock().extend(is_right.then(|| (user.clone(), (hash.clone(), offered))));
-        is_right
     }
 }
 
@@ -169,7 +138,8 @@ impl Broker {
             let account = self.account(name, from).await?.ok_or(LoginError::Invalid)?;
             let hash = account.user.password.as_ref().ok_or(LoginError::Invalid)?;
             doorman
-                .matches(&account.name, hash, password)
+                .checker
+                .matches(&account.name, hash, password, guess)
                 .await
                 .then_some(())
                 .ok_or(LoginError::Invalid)?;
@@ -197,10 +167,7 @@ impl Broker {
     }
 
     pub async fn hash_password(&self, password: String) -> Result<PasswordHash, Unavailable> {
-        let _turn = self.shared.doorman.hashing.acquire().await;
-        let hashed =
-            spawn_blocking(move || password::hash(HashAlgorithm::Argon2, password.as_bytes()));
-        hashed.await.map_err(|_| Unavailable::Stopping)
+        self.shared.doorman.checker.hash(password).await.ok_or(Unavailable::Stopping)
     }
 
     /// How many have succeeded on this node, and how many have failed.

@@ -92,7 +92,7 @@ async fn publish(
         mandatory: true,
         confirm: true,
     };
-    match caller.session(&vhost).publish(publish).await? {
+    match caller.session(&vhost)?.publish(publish).await? {
         Fate::Refused => Err(ApiError::bad("Unable to publish message. Check queue limits.")),
         fate => Ok(Json(json!({ "routed": fate == Fate::Stored }))),
     }
@@ -146,7 +146,7 @@ async fn get(
     Body(wanted): Body<Wanted>,
 ) -> Result<Json<Value>> {
     let (mut session, count) =
-        (caller.session(&vhost), wanted.count.map_or(1, |Count(count)| count));
+        (caller.session(&vhost)?, wanted.count.map_or(1, |Count(count)| count));
     let got = match wanted.ackmode {
         AckMode::Look => {
             look(&mut session, &name, count, caller.queue(&vhost, &name).await?.depth.ready).await?

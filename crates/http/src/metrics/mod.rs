@@ -13,7 +13,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::task::{JoinError, spawn_blocking};
+use tokio::task::spawn_blocking;
 use warren_core::{Actor, QueueSummary, Tag};
 
 use self::queues::{COMPATIBLE, Family, OWN};
@@ -109,7 +109,7 @@ async fn scrape(
     let scrape =
         Scrape { text, families, queues, labels: Vec::new(), family: 0, queue: 0, _turn: turn };
     let chunks = futures_util::stream::try_unfold(scrape, async |scrape| {
-        Ok::<_, JoinError>(spawn_blocking(|| scrape.next_chunk()).await?)
+        spawn_blocking(|| scrape.next_chunk()).await
     });
     Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], Body::from_stream(chunks))
         .into_response())
