@@ -1,8 +1,11 @@
 //! A logged-in connection with one channel.
 
 use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
+use tokio::io::AsyncWrite;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use warren_wire::{
@@ -22,7 +25,7 @@ const BATCH_BYTES: usize = 64 * 1024;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Connection {
-    transport: Transport<TcpStream>,
+    transport: Transport,
     frame_max: usize,
     blocked: Option<String>,
 }
@@ -30,10 +33,14 @@ pub struct Connection {
 impl Connection {
     /// Connects, logs in and opens the channel.
     pub async fn open(url: &AmqpUrl) -> Result<Self, Error> {
+        assert!(url.tls.is_some() || !url.wants_tls(), "an amqps:// URL is given its TLS first");
         let connect = async {
             let socket = TcpStream::connect((url.host.as_str(), url.port)).await?;
             socket.set_nodelay(true)?;
-            let transport = Transport::new(socket);
+            let transport = match &url.tls {
+                Some(tls) => Transport::new(tls.connect(&url.host, socket).await?),
+                None => Transport::new(socket),
+            };
             let mut connection = Self { transport, frame_max: FRAME_MAX, blocked: None };
             connection.handshake(url).await?;
             connection.open_channel().await?;
@@ -107,7 +114,8 @@ impl Connection {
                 // A courtesy, not worth waiting for, nor worth cutting into a half-written frame.
                 if output.is_empty() {
                     put_method(output, 0, &Method::ConnectionCloseOk);
-                    let _ = self.transport.socket.try_write(output);
+                    let cx = &mut Context::from_waker(Waker::noop());
+                    let _ = Pin::new(&mut self.transport.socket).poll_write(cx, output);
                 }
                 return Err(Error::ConnectionClosed { code, text: one_line(text) });
             }
@@ -133,14 +141,16 @@ impl Connection {
 
     async fn handshake(&mut self, url: &AmqpUrl) -> Result<(), Error> {
         self.transport.output.extend_from_slice(&PROTOCOL_HEADER);
-        let is_start =
-            |reply: Method| matches!(reply, Method::ConnectionStart { .. }).then_some(());
-        self.reply(is_start).await.map_err(|error| match error {
+        let start = self.reply(|reply| match reply {
+            Method::ConnectionStart { mechanisms, .. } => Some(one_line(mechanisms.0)),
+            _ => None,
+        });
+        let mechanisms = start.await.map_err(|error| match error {
             Error::BadFrame(_) | Error::HungUp => Error::NotAmqp,
             other => other,
         })?;
 
-        let (frame_max, suggested_heartbeat) = self.log_in(url).await?;
+        let (frame_max, suggested_heartbeat) = self.log_in(url, &mechanisms).await?;
         if frame_max != 0 {
             self.frame_max = (frame_max as usize).clamp(FRAME_MIN, FRAME_MAX);
         }
@@ -152,11 +162,21 @@ impl Connection {
     }
 
     /// Returns the `frame_max` and heartbeat that the broker proposes.
-    async fn log_in(&mut self, url: &AmqpUrl) -> Result<(u32, u16), Error> {
+    async fn log_in(&mut self, url: &AmqpUrl, mechanisms: &str) -> Result<(u32, u16), Error> {
+        let (mechanism, response, login) = match url.login() {
+            Some((user, password)) => {
+                ("PLAIN", format!("\0{user}\0{password}"), format!("as {user:?}"))
+            }
+            None => ("EXTERNAL", String::new(), "by certificate".to_owned()),
+        };
+        if !mechanisms.split(' ').any(|offered| offered == mechanism) {
+            let text = format!("the broker offers {mechanisms}, and not {mechanism}");
+            return Err(Error::LoginRefused { login, text });
+        }
         self.send(&Method::ConnectionStartOk {
             client_properties: client_properties().as_table(),
-            mechanism: "PLAIN",
-            response: LongString(format!("\0{}\0{}", url.user, url.password).as_bytes()),
+            mechanism,
+            response: LongString(response.as_bytes()),
             locale: "en_US",
         });
         let tuning = self.reply(|reply| match reply {
@@ -165,7 +185,7 @@ impl Connection {
         });
         tuning.await.map_err(|error| match error {
             Error::ConnectionClosed { code, text } if code == ReplyCode::AccessRefused as u16 => {
-                Error::LoginRefused { user: url.user.clone(), text }
+                Error::LoginRefused { login, text }
             }
             other => other,
         })

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::Duration;
 
+use tokio_rustls::rustls;
 use warren_wire::{FrameError, Malformed, MethodId, ReplyCode};
 
 #[derive(Debug, thiserror::Error)]
@@ -13,8 +14,10 @@ pub enum Error {
     Timeout(Duration),
     #[error("what listens there does not speak AMQP 0-9-1")]
     NotAmqp,
-    #[error("the login as {user:?} was refused: {text}")]
-    LoginRefused { user: String, text: String },
+    #[error("TLS failed: {0}")]
+    Tls(rustls::Error),
+    #[error("the login {login} was refused: {text}")]
+    LoginRefused { login: String, text: String },
     #[error("the broker closed the connection: {text} ({code})")]
     ConnectionClosed { code: u16, text: String },
     /// The connection is still good: see [`crate::Connection::open_channel`].
@@ -33,7 +36,18 @@ pub enum Error {
     #[error("the broker broke the protocol: {0}")]
     Protocol(&'static str),
     #[error(transparent)]
-    Io(#[from] io::Error),
+    Io(io::Error),
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        match error.downcast() {
+            Ok(tls) => Self::Tls(tls),
+            // How TLS tells of a socket that was closed without a goodbye.
+            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Self::HungUp,
+            Err(error) => Self::Io(error),
+        }
+    }
 }
 
 impl Error {

@@ -14,8 +14,13 @@ use crate::inbox::Inbox;
 /// We beat twice in each heartbeat period, and give up on a broker after two silent periods.
 const SILENT_BEATS_ALLOWED: u32 = 4;
 
-pub(crate) struct Transport<S> {
-    pub socket: S,
+/// Plain or encrypted. It is boxed, which costs one indirect call for each system call.
+pub(crate) trait Socket: AsyncRead + AsyncWrite + Unpin + Send + Sync {}
+
+impl<S: AsyncRead + AsyncWrite + Unpin + Send + Sync> Socket for S {}
+
+pub(crate) struct Transport {
+    pub socket: Box<dyn Socket>,
     pub inbox: Inbox,
     /// Whole frames only. It is emptied once all of it is written.
     pub output: Vec<u8>,
@@ -24,9 +29,9 @@ pub(crate) struct Transport<S> {
     silent_beats: u32,
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Transport<S> {
-    pub fn new(socket: S) -> Self {
-        let (inbox, output) = (Inbox::new(), Vec::new());
+impl Transport {
+    pub fn new(socket: impl Socket + 'static) -> Self {
+        let (socket, inbox, output) = (Box::new(socket), Inbox::new(), Vec::new());
         Self { socket, inbox, output, written: 0, beat: None, silent_beats: 0 }
     }
 
@@ -51,6 +56,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Transport<S> {
 
     fn poll_write(&mut self, cx: &mut Context) -> Poll<Result<(), Error>> {
         if self.output.is_empty() {
+            // TLS keeps what a full socket did not take.
+            ready!(Pin::new(&mut self.socket).poll_flush(cx))?;
             return Poll::Pending;
         }
         let unwritten = &self.output[self.written..];
@@ -90,7 +97,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Transport<S> {
 mod tests {
     use std::future::poll_fn;
 
-    use tokio::io::{AsyncReadExt, duplex};
+    use tokio::io::{AsyncReadExt, BufWriter, duplex};
 
     use super::*;
 
@@ -111,5 +118,18 @@ mod tests {
         let mut received = Vec::new();
         broker.read_to_end(&mut received).await.unwrap();
         assert_eq!(received, [8, 0, 0, 0, 0, 0, 0, 0xCE].repeat(4));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn output_gets_through_a_socket_that_buffers_it() {
+        let (socket, mut broker) = duplex(1024);
+        let mut transport = Transport::new(BufWriter::new(socket));
+        transport.output.push(7);
+
+        let transfers = async { while poll_fn(|cx| transport.poll_transfer(cx)).await.is_ok() {} };
+        tokio::time::timeout(Duration::from_secs(1), transfers).await.unwrap_err();
+        drop(transport);
+
+        assert_eq!(broker.read_u8().await.unwrap(), 7);
     }
 }

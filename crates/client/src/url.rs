@@ -1,19 +1,22 @@
-//! `amqp://` URLs, as RabbitMQ's URI specification defines them.
+//! `amqp://` and `amqps://` URLs, as RabbitMQ's URI specification defines them.
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 use url::{Host, ParseError, Url};
 
+use crate::Tls;
+
+const GUEST: &str = "guest";
+
 /// None of these quotes the URL, since any part of a mistyped one may be the password.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum UrlError {
-    #[error("it must start with amqp://")]
+    #[error("it must start with amqp:// or amqps://")]
     Scheme,
-    #[error("amqps:// (TLS) is not supported")]
-    Tls,
     #[error("{0} (a / ? or # in a password must be written %2F, %3F or %23)")]
     Syntax(ParseError),
     #[error("a / ? # or @ within a password or vhost must be written %2F, %3F, %23 or %40")]
@@ -31,8 +34,10 @@ pub enum UrlError {
 pub struct AmqpUrl {
     pub(crate) host: String,
     pub(crate) port: u16,
-    pub(crate) user: String,
-    pub(crate) password: String,
+    user: Option<String>,
+    password: Option<String>,
+    wants_tls: bool,
+    pub(crate) tls: Option<Arc<Tls>>,
     pub(crate) vhost: String,
     /// In seconds, 0 for no heartbeats. Without it, the broker's suggestion holds.
     pub(crate) heartbeat: Option<u16>,
@@ -44,6 +49,31 @@ impl AmqpUrl {
     pub fn address(&self) -> String {
         let Self { host, port, .. } = self;
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    }
+
+    /// If so, it needs [`Self::set_tls`] before it is opened.
+    pub fn wants_tls(&self) -> bool {
+        self.wants_tls
+    }
+
+    pub fn set_tls(&mut self, tls: Tls) {
+        self.tls = Some(Arc::new(tls));
+    }
+
+    pub fn user_without_password(&self) -> Option<&str> {
+        self.user.as_deref().filter(|_| self.password.is_none())
+    }
+
+    pub fn set_password(&mut self, password: String) {
+        self.password = Some(password);
+    }
+
+    /// The user and password, or `None` if the client certificate is to name the user.
+    pub(crate) fn login(&self) -> Option<(&str, &str)> {
+        let has_certificate = self.tls.as_ref().is_some_and(|tls| tls.identity.is_some());
+        let (user, password) = (self.user.as_deref(), self.password.as_deref());
+        (user.is_some() || !has_certificate)
+            .then(|| (user.unwrap_or(GUEST), password.unwrap_or(GUEST)))
     }
 
     fn set(&mut self, parameter: &str, value: &str) -> Option<()> {
@@ -63,11 +93,12 @@ impl FromStr for AmqpUrl {
 
     fn from_str(text: &str) -> Result<Self, UrlError> {
         let (scheme, rest) = text.trim().split_once("://").ok_or(UrlError::Scheme)?;
-        let url = match scheme.to_ascii_lowercase().as_str() {
-            "amqp" => parse_with_default_host(rest).map_err(UrlError::Syntax)?,
-            "amqps" => return Err(UrlError::Tls),
+        let (wants_tls, default_port) = match scheme.to_ascii_lowercase().as_str() {
+            "amqp" => (false, 5672),
+            "amqps" => (true, 5671),
             _ => return Err(UrlError::Scheme),
         };
+        let url = parse_with_default_host(rest).map_err(UrlError::Syntax)?;
         // In `me:12/34@host`, half of a password would pass for the port, and be printed.
         if url.fragment().is_some() || (url.password().is_none() && url.path().contains('@')) {
             return Err(UrlError::Unescaped);
@@ -75,14 +106,16 @@ impl FromStr for AmqpUrl {
         let mut parsed = Self {
             host: match url.host() {
                 Some(Host::Ipv6(address)) => address.to_string(),
-                _ => decode_or("host", url.host_str(), "localhost")?,
+                _ => decode("host", url.host_str())?.unwrap_or("localhost".into()),
             },
-            port: url.port().unwrap_or(5672),
-            user: decode_or("user", Some(url.username()), "guest")?,
-            password: decode_or("password", url.password(), "guest")?,
+            port: url.port().unwrap_or(default_port),
+            user: decode("user", Some(url.username()))?,
+            password: decode("password", url.password())?,
+            wants_tls,
+            tls: None,
             // The specification reads `amqp://host/` as a vhost with an empty name. Like most
             // clients, we take it for the default one, which is what people mean by it.
-            vhost: decode_or("vhost", url.path().strip_prefix('/'), "/")?,
+            vhost: decode("vhost", url.path().strip_prefix('/'))?.unwrap_or("/".into()),
             heartbeat: None,
             connect_timeout: Duration::from_secs(10),
         };
@@ -104,15 +137,15 @@ fn parse_with_default_host(rest: &str) -> Result<Url, ParseError> {
     Url::parse(&format!("amqp://{login}{}{location}", if has_host { "" } else { "localhost" }))
 }
 
-fn decode_or(part: &'static str, encoded: Option<&str>, default: &str) -> Result<String, UrlError> {
-    let encoded = encoded.filter(|text| !text.is_empty()).unwrap_or(default);
+fn decode(part: &'static str, encoded: Option<&str>) -> Result<Option<String>, UrlError> {
+    let Some(encoded) = encoded.filter(|text| !text.is_empty()) else { return Ok(None) };
     let decoded = percent_decode_str(encoded).decode_utf8();
-    decoded.map(String::from).map_err(|_| UrlError::NotUtf8(part))
+    decoded.map(|text| Some(text.into())).map_err(|_| UrlError::NotUtf8(part))
 }
 
 impl fmt::Debug for AmqpUrl {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}@{} in vhost {}", self.user, self.address(), self.vhost)
+        write!(f, "{} in vhost {}", self.address(), self.vhost)
     }
 }
 
@@ -132,11 +165,13 @@ mod tests {
             ("amqp://host/", ["guest", "guest", "host:5672", "/"]),
             ("amqp://host//", ["guest", "guest", "host:5672", "/"]),
             ("AMQP://host/%2f", ["guest", "guest", "host:5672", "/"]),
+            ("amqps://host", ["guest", "guest", "host:5671", "/"]),
             ("amqp://[::1]:1", ["guest", "guest", "[::1]:1", "/"]),
             ("amqp://me:p@ss:+%23@host", ["me", "p@ss:+#", "host:5672", "/"]),
         ] {
             let url: AmqpUrl = text.parse().unwrap();
-            assert_eq!([&url.user, &url.password, &url.address(), &url.vhost], expected, "{text}");
+            let (user, password) = url.login().unwrap();
+            assert_eq!([user, password, &url.address(), &url.vhost], expected, "{text}");
         }
     }
 
@@ -151,7 +186,6 @@ mod tests {
         for (text, expected) in [
             ("localhost:5672", UrlError::Scheme),
             ("http://host", UrlError::Scheme),
-            ("amqps://host", UrlError::Tls),
             ("amqp://host:70000", UrlError::Syntax(ParseError::InvalidPort)),
             ("amqp://me:12#34@host", UrlError::Unescaped),
             ("amqp://me:12/34@host", UrlError::Unescaped),
