@@ -2,15 +2,16 @@
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use tempfile::NamedTempFile;
 use ureq::http::Method;
 use warren_store::{ArchiveError, Folder};
 
-use crate::api::Api;
+use crate::api::ApiArgs;
+use crate::draft::Draft;
+use crate::output::say;
 use crate::progress::MessageBar;
 
 const BUFFER: usize = 256 << 10;
@@ -21,7 +22,7 @@ pub struct BackupArgs {
     file: PathBuf,
 
     #[command(flatten)]
-    api: Api,
+    api: ApiArgs,
 }
 
 #[derive(clap::Args)]
@@ -36,15 +37,11 @@ pub struct RestoreArgs {
 
 pub fn backup(args: BackupArgs) -> Result<()> {
     let name = args.file.display();
-    if args.file.metadata().is_ok_and(|found| !found.is_file()) {
-        bail!("{name} is not a regular file");
-    }
-    let folder =
-        args.file.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-    // Readable by its owner alone, as it holds messages and password hashes.
-    let draft = NamedTempFile::new_in(folder).with_context(|| format!("cannot write {name}"))?;
-    let download = args.api.call(Method::GET, &["backup"], None).context("cannot get a backup")?;
-    let saved = Saved { from: download, to: draft.as_file() };
+    // Private, as it holds messages and password hashes.
+    let draft = Draft::of(&args.file)?;
+    let download =
+        args.api.open()?.call(Method::GET, &["backup"], None).context("cannot get a backup")?;
+    let saved = Saved { from: download, to: draft.file() };
     let mut bar = MessageBar::new();
     match warren_store::check_archive(BufReader::with_capacity(BUFFER, saved), |progress| {
         bar.show(progress)
@@ -52,14 +49,8 @@ pub fn backup(args: BackupArgs) -> Result<()> {
         Err(ArchiveError::Truncated) => bail!("the broker broke the backup off; its log says why"),
         other => other.with_context(|| format!("no backup was saved to {name}"))?,
     }
-    let keep = || {
-        draft.as_file().sync_all()?;
-        draft.persist(&args.file)?;
-        File::open(folder)?.sync_all()
-    };
-    keep().with_context(|| format!("cannot write {name}"))?;
-    println!("saved {} to {name}", bar.finish());
-    Ok(())
+    draft.keep()?;
+    say(format!("saved {} to {name}", bar.finish()))
 }
 
 pub fn restore(args: RestoreArgs) -> Result<()> {
@@ -71,8 +62,7 @@ pub fn restore(args: RestoreArgs) -> Result<()> {
         bar.show(progress)
     })
     .with_context(|| format!("cannot restore {name} to {place}"))?;
-    println!("restored {} to {place}", bar.finish());
-    Ok(())
+    say(format!("restored {} to {place}", bar.finish()))
 }
 
 /// Writes down all that is read through it, so that a backup is checked as it is saved.

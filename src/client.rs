@@ -3,17 +3,35 @@
 use anyhow::{Context, Result};
 use warren_client::AmqpUrl;
 
+use crate::exit::Status;
+use crate::password;
+use crate::tls::TlsArgs;
+
 #[derive(clap::Args)]
 pub struct BrokerArgs {
-    /// The broker, as amqp://USER:PASSWORD@HOST:PORT/VHOST
+    /// The broker, as amqp[s]://USER@HOST:PORT/VHOST. The password comes from WARREN_PASSWORD or a
+    /// prompt, unless the URL has USER:PASSWORD
     // Kept as text because clap quotes a value that fails to parse, password and all.
     #[arg(long, env = "WARREN_URL", hide_env_values = true, default_value = "amqp://localhost")]
+    #[arg(help_heading = "Connection")]
     url: String,
+
+    #[command(flatten)]
+    tls: TlsArgs,
 }
 
 impl BrokerArgs {
     pub fn url(&self) -> Result<AmqpUrl> {
-        self.url.parse().context("bad broker URL")
+        let parsed = self.url.parse::<AmqpUrl>();
+        let mut url =
+            parsed.map_err(|error| Status::Usage.because(format!("bad broker URL: {error}")))?;
+        if url.wants_tls() {
+            url.set_tls(self.tls.load()?);
+        }
+        if let Some(user) = url.user_without_password() {
+            url.set_password(password::of_caller(user)?);
+        }
+        Ok(url)
     }
 }
 

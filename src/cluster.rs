@@ -4,13 +4,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
-use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 use ureq::http::Method;
 use warren_engine::{MemberStatus, Remains, Status, Survivor};
 
-use crate::api::Api;
+use crate::api::{ApiArgs, parse};
+use crate::output::say;
 use crate::progress::summary;
+use crate::table;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,7 +19,7 @@ pub struct Args {
     command: Command,
 
     #[command(flatten)]
-    api: Api,
+    api: ApiArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -60,10 +61,13 @@ enum Command {
 }
 
 pub fn run(Args { command, api }: Args) -> Result<()> {
+    if let Command::Recover { data_dir, force } = command {
+        return recover(&data_dir, force);
+    }
+    let api = api.open()?;
     match command {
         Command::Status { json: true } => {
-            println!("{:#}", api.get::<Value>(&["cluster"])?);
-            return Ok(());
+            return say(format!("{:#}", api.get::<Value>(&["cluster"])?));
         }
         Command::Status { json: false } => {}
         Command::Add { name, address, mirror } => {
@@ -73,8 +77,7 @@ pub fn run(Args { command, api }: Args) -> Result<()> {
         Command::Remove { name } => {
             api.call(Method::DELETE, &["cluster", "members", &name], None)?;
             // The node that was asked may be the one that has gone.
-            println!("removed {name}");
-            return Ok(());
+            return say(format!("removed {name}"));
         }
         Command::Promote { name } => {
             api.call(Method::PUT, &["cluster", "members", &name, "vote"], None)?;
@@ -83,23 +86,21 @@ pub fn run(Args { command, api }: Args) -> Result<()> {
             api.call(Method::POST, &["cluster", "transfer"], Some(json!({ "to": name })))?;
         }
         Command::Digest => {
-            let answer: Value = api.get(&["cluster", "digest"])?;
-            println!(
+            // Not by `get`, which would give up on a large store.
+            let answer: Value = parse(api.call(Method::GET, &["cluster", "digest"], None)?)?;
+            return say(format!(
                 "{} at batch {}",
                 answer["digest"].as_str().unwrap_or_default(),
                 answer["batch"]
-            );
-            return Ok(());
+            ));
         }
-        Command::Recover { data_dir, force } => return recover(&data_dir, force),
+        Command::Recover { .. } => unreachable!("it needs no broker, and is done"),
     }
-    print_status(api.get(&["cluster"])?);
-    Ok(())
+    print_status(api.get(&["cluster"])?)
 }
 
-fn print_status(status: Status) {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(["NODE", "ADDRESS", "ROLE", "LAG", "VERSION"]);
+fn print_status(status: Status) -> Result<()> {
+    let mut table = table::with_headings(&["NODE", "ADDRESS", "ROLE", "LAG", "VERSION"]);
     for member in &status.members {
         let MemberStatus { name, address, role, version, .. } = member;
         let role = format!("{role:?}").to_lowercase();
@@ -111,10 +112,11 @@ fn print_status(status: Status) {
             version.as_ref().unwrap_or(&String::new()),
         ]);
     }
-    println!("{}", table.trim_fmt());
+    say(table.trim_fmt())?;
     if status.leader.is_none() {
-        println!("node {} can reach no leader, and serves no clients", status.node);
+        say(format!("node {} can reach no leader, and serves no clients", status.node))?;
     }
+    Ok(())
 }
 
 fn lag(member: &MemberStatus) -> String {
@@ -135,10 +137,13 @@ fn recover(data_dir: &Path, force: bool) -> Result<()> {
     let last_change = SystemTime::UNIX_EPOCH + Duration::from_millis(last_change);
     let (role, last_change) =
         (if was_voter { "voter" } else { "mirror" }, humantime::format_rfc3339_millis(last_change));
-    println!("node {node}, a {role}, has {} and log entry {entries}", summary(messages, queues));
-    println!("its last change is of {last_change}");
-    println!("may be lost: all that the cluster confirmed or declared after that");
-    println!("may come again: messages that were acked after that");
+    say(format!(
+        "node {node}, a {role}, has {} and log entry {entries}",
+        summary(messages, queues)
+    ))?;
+    say(format!("its last change is of {last_change}"))?;
+    say("may be lost: all that the cluster confirmed or declared after that")?;
+    say("may come again: messages that were acked after that")?;
     if !force {
         bail!(
             "nothing was changed. If {} will not be back, run this with --force on the survivor \
@@ -151,8 +156,7 @@ fn recover(data_dir: &Path, force: bool) -> Result<()> {
         );
     }
     survivor.recover()?;
-    println!(
+    say(format!(
         "node {node} is now a cluster of one. The others can join only with empty data folders"
-    );
-    Ok(())
+    ))
 }

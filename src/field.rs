@@ -27,8 +27,23 @@ pub fn table(fields: &[Field]) -> TableBuf {
     fields.iter().map(|field| (&field.name, typed(&field.value))).collect()
 }
 
+/// The same, for the HTTP API.
+pub fn object(fields: &[Field]) -> serde_json::Map<String, serde_json::Value> {
+    let json = |text| match typed(text) {
+        Value::Bool(flag) => flag.into(),
+        Value::I64(number) => number.into(),
+        Value::F64(number) => number.into(),
+        _ => unquoted(text).unwrap_or(text).into(),
+    };
+    fields.iter().map(|field| (field.name.clone(), json(&field.value))).collect()
+}
+
+fn unquoted(text: &str) -> Option<&str> {
+    text.strip_prefix('"')?.strip_suffix('"')
+}
+
 fn typed(text: &str) -> Value<'_> {
-    if let Some(quoted) = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+    if let Some(quoted) = unquoted(text) {
         return Value::text(quoted);
     }
     let decimal = text.parse().ok().filter(|_| text.contains('.')).map(Value::F64);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use warren_store::{Folder, Loss};
 
+use crate::output::say;
 use crate::progress::{MessageBar, counted, summary};
 
 #[derive(clap::Args)]
@@ -26,22 +27,23 @@ pub fn run(args: Args) -> Result<()> {
     drop(bar);
     let (place, readable) = (args.data_dir.display(), summary(report.messages, report.queues));
     if report.damage.is_empty() {
-        println!("{place} is sound: {readable}");
-        return Ok(());
+        return say(format!("{place} is sound: {readable}"));
     }
 
     for (path, problem) in &report.damage {
-        println!("damaged: {}: {problem}", path.display());
+        say(format!("damaged: {}: {problem}", path.display()))?;
     }
     for Loss { vhost, queue, messages } in &report.losses {
-        println!("lost: {} of queue {queue:?} in vhost {vhost:?}", counted(*messages, "message"));
+        say(format!(
+            "lost: {} of queue {queue:?} in vhost {vhost:?}",
+            counted(*messages, "message")
+        ))?;
     }
     if report.has_log_gap {
-        println!("lost: part of the log, which may have held any messages, acks or declarations");
+        say("lost: part of the log, which may have held any messages, acks or declarations")?;
     }
     if !args.salvage {
         bail!("{place} is damaged; with --salvage it would keep {readable}");
     }
-    println!("salvaged {readable}: the broker can start on {place} again");
-    Ok(())
+    say(format!("salvaged {readable}: the broker can start on {place} again"))
 }

@@ -4,13 +4,13 @@ mod list;
 mod queue;
 mod redrive;
 
-use std::io::{IsTerminal, stdin};
-
 use anyhow::{Result, ensure};
 use clap::value_parser;
 use serde_json::json;
 
-use crate::api::Api;
+use crate::api::ApiArgs;
+use crate::confirm;
+use crate::output::say;
 use crate::progress::counted;
 use queue::{Queue, State};
 
@@ -20,7 +20,7 @@ pub struct Args {
     command: Command,
 
     #[command(flatten)]
-    api: Api,
+    api: ApiArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -50,7 +50,7 @@ enum Command {
         #[command(flatten)]
         choice: Choice,
         /// Every message in that state, without asking
-        #[arg(long, conflicts_with = "ids")]
+        #[arg(long, alias = "yes", conflicts_with = "ids")]
         all: bool,
     },
 }
@@ -80,6 +80,7 @@ pub fn run(Args { mut command, api }: Args) -> Result<()> {
     | Command::Drop { choice, .. }) = &mut command;
     choice.ids.sort();
     choice.ids.dedup();
+    let api = api.open()?;
     let queue = Queue::open(&api, &choice.vhost, &choice.queue)?;
     match command {
         Command::List { choice, limit } => list::run(&queue, &choice, limit),
@@ -115,21 +116,13 @@ fn drop(queue: &Queue, choice: &Choice, all: bool) -> Result<()> {
     if ids.is_none() && !all {
         let what =
             format!("{} of queue {:?}", counted(queue.counts.of(state), &noun), choice.queue);
-        ensure!(stdin().is_terminal(), "give --all to drop the {what}, or --id to choose");
-        ensure!(agrees(&format!("Drop the {what} for good?"))?, "nothing was dropped");
+        confirm::ask(&format!("drop the {what} for good"), "--all")?;
     }
     let dropped = queue.drop(state, ids)?;
     if choice.json {
-        println!("{}", json!({ "messages": dropped }));
+        say(json!({ "messages": dropped }))?;
     } else {
-        println!("dropped {}", counted(dropped, &noun));
+        say(format!("dropped {}", counted(dropped, &noun)))?;
     }
     choice.check_found(dropped, state)
-}
-
-fn agrees(question: &str) -> Result<bool> {
-    eprint!("{question} [y/N] ");
-    let mut answer = String::new();
-    stdin().read_line(&mut answer)?;
-    Ok(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"))
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::api::Api;
+use crate::api::{Api, STRANGE_ANSWER};
 
 /// The most that the broker gives at once.
 const PAGE: u64 = 1000;
@@ -136,7 +136,7 @@ impl<'a> Queue<'a> {
     /// Returns how many were dropped.
     pub fn drop(&self, state: State, ids: Option<&[String]>) -> Result<u64> {
         let answer: Value = self.api.post(&self.path("drop"), selection(state, ids))?;
-        answer["messages"].as_u64().context("the answer is not one that Warren gives")
+        answer["messages"].as_u64().context(STRANGE_ANSWER)
     }
 
     fn path<'p>(&'p self, last: &'p str) -> [&'p str; 4] {

@@ -8,6 +8,7 @@ use warren_store::Progress;
 
 use super::Choice;
 use super::queue::{Queue, Redrive, id_of};
+use crate::output::say;
 use crate::progress::{MessageBar, counted};
 
 /// Few enough for the broker's limit on the size of a request.
@@ -37,9 +38,12 @@ pub fn run(queue: &Queue, choice: &Choice, limit: Option<u64>, rate: Option<u32>
     }
 
     if choice.json {
-        println!("{}", serde_json::to_string(&total)?);
+        say(serde_json::to_string(&total)?)?;
     } else {
-        println!("redrove {}", counted(total.messages - total.left, &format!("{state} message")));
+        say(format!(
+            "redrove {}",
+            counted(total.messages - total.left, &format!("{state} message"))
+        ))?;
     }
     ensure!(
         total.left == 0,

@@ -6,7 +6,6 @@ mod shift;
 mod stop;
 
 use std::ffi::OsString;
-use std::io::{Write, stderr};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -19,6 +18,7 @@ use warren_wire::ReplyCode::{
 
 use crate::client::BrokerArgs;
 use crate::field::parse_time;
+use crate::output::note;
 use crate::progress::counted;
 use crate::queue::QueueArgs;
 use job::Jobs;
@@ -129,7 +129,7 @@ impl Worker<'_> {
 fn is_lasting(error: &Error) -> bool {
     match error {
         Error::Connect { cause, .. } => is_lasting(cause),
-        Error::LoginRefused { .. } => true,
+        Error::LoginRefused { .. } | Error::Tls(_) => true,
         Error::ConnectionClosed { code, .. } => *code == NotAllowed as u16,
         // A missing queue can be declared again. A broker without leases will not gain them.
         Error::ChannelClosed { text, .. } if error.is_refusal(NotFound) => {
@@ -139,11 +139,6 @@ fn is_lasting(error: &Error) -> bool {
             .into_iter()
             .any(|code| error.is_refusal(code)),
     }
-}
-
-/// Unlike `eprintln!`, this does not end the worker if nobody reads its standard error any more.
-fn note(text: &str) {
-    let _ = stderr().write_all(format!("warren: {text}\n").as_bytes());
 }
 
 fn parse_lease(text: &str) -> Result<Duration> {

@@ -7,10 +7,11 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 use warren_client::{Connection, Error, Event, Message};
 use warren_wire::{Method, Properties, TableBuf, Value};
 
+use super::Worker;
 use super::environment::Environment;
 use super::job::{Job, Jobs, Verdict};
-use super::{Worker, note};
 use crate::field::millis;
+use crate::output::note;
 use crate::progress::counted;
 
 pub const DELIVERY_EXCHANGE: &str = "amq.warren.delivery";
