@@ -6,6 +6,7 @@
 mod support;
 
 mod access;
+mod administration;
 mod alarms;
 mod alerts;
 mod back_off;

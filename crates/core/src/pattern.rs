@@ -91,7 +91,9 @@ mod tests {
 
     #[test]
     fn usual_patterns_work_and_those_that_explode_are_refused() {
-        for text in [r"^(?!amq\.).*", r"^([a-z]{1,64}\.){0,8}\w{1,255}$", r"^(j)obs\1?$", r"(?i)JOBS"] {
+        for text in
+            [r"^(?!amq\.).*", r"^([a-z]{1,64}\.){0,8}\w{1,255}$", r"^(j)obs\1?$", r"(?i)JOBS"]
+        {
             assert!(Pattern::new(text).unwrap().matches("jobs"), "{text}");
         }
         for text in [
