@@ -103,8 +103,12 @@ impl Doors {
             max_channels: settings.max_channels.get(),
         };
         let amqp = warren_amqp::Server::new(broker.clone(), options);
-        let http =
-            warren_http::Server { broker: broker.clone(), max_message_size, tls: self.tls.clone() };
+        let http = warren_http::Server {
+            broker: broker.clone(),
+            max_message_size,
+            max_connections: settings.max_connections.get(),
+            tls: self.tls.clone(),
+        };
         let (_on_their_runtime, mut accepting) = (runtime.enter(), Vec::new());
         for Door { protocol, bound, .. } in self.doors {
             let listener =

@@ -87,7 +87,7 @@ async fn invalid_entry_aborts_the_whole_import_and_is_named() {
         ),
         ("/queues/0/durable", "perhaps".into(), &["queues[0]", "true or false"]),
         ("/queues/1/vhost", "nowhere".into(), &["vhost 'nowhere' not found"]),
-        ("/exchanges/0/type", "x-random".into(), &["exchanges[0] ('events')", "x-random"]),
+        ("/exchanges/0/type", "topik".into(), &["exchanges[0] ('events')", "topik"]),
         ("/permissions/0/read", "(".into(), &["user 'zoë'", "regular expression"]),
         ("/policies/1/definition", json!({ "mesage-ttl": 1 }), &["policy 'jobs'", "mesage-ttl"]),
         ("/users/0/password_hash", "c2hvcnQ=".into(), &["users[0] ('zoë')", "password_hash"]),

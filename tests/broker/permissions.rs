@@ -64,7 +64,17 @@ const ENDPOINTS: &[(&[Need], &str)] = &[
         &[],
         "GET deprecated-features, GET deprecated-features/used, GET parameters, GET parameters/shovel",
     ),
-    (&[], "GET parameters/shovel/V, GET parameters/shovel/V/x, PUT parameters/shovel/V/x"),
+    (&[], "GET healthchecks/node, GET health/checks/below-node-connection-limit, GET dead-letters"),
+    (
+        &[Sight],
+        "GET parameters/vhost-limits/V, GET parameters/vhost-limits/V/limits, GET dead-letters/V",
+    ),
+    (&[Monitoring], "GET auth/attempts/x"),
+    (
+        &[Administrator],
+        r#"PUT parameters/vhost-limits/V/limits {"value":{}}, DELETE parameters/operator_policy/V/x"#,
+    ),
+    (&[Administrator], "POST rebalance/queues"),
     (
         &[],
         "GET vhosts, GET queues, GET queues/detailed, GET exchanges, GET bindings, GET consumers",

@@ -31,7 +31,7 @@ pub use access::{
     User,
 };
 pub use death::{Obituary, with_failures};
-pub use dispatch::{Dispatcher, Load, Loaded, Parked, Room, Source, Ticket};
+pub use dispatch::{Dispatcher, Load, Loaded, Parked, Room, Source, Ticket, is_standard_exchange};
 pub use edit::{Connections, Edit, Edited, UserEdit, VhostEdit};
 pub use gateway::{Forward, Gateway, Notice, Receipt};
 pub use ids::{
@@ -52,9 +52,12 @@ pub use protocol::{
     Reply, Report, Settle, Transaction,
 };
 pub use query::{
-    ChannelSummary, ConnectionSummary, ConsumerSummary, Directory, ExchangeSummary, Finding,
-    Measure, Query, QueueSummary, Totals, Traffic, View,
+    Allowed, ChannelSummary, ConnectionSummary, ConsumerSummary, Directory, ExchangeSummary,
+    Finding, Measure, Query, QueueSummary, Totals, Traffic, View,
 };
 pub use seqs::SeqSet;
-pub use triage::{BadMessageId, Listed, MessageId, State, Triage};
+pub use triage::{
+    BadMessageId, Choice, DeadLetters, DeathGroup, Epitaph, GroupId, Listed, MessageId, State,
+    Triage,
+};
 pub use warning::{Advice, AdviceKind, Alert, AlertKind};

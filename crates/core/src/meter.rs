@@ -7,7 +7,7 @@ use std::ops::{AddAssign, Index, IndexMut};
 
 use serde::{Deserialize, Serialize};
 
-use crate::Millis;
+use crate::{Millis, State};
 
 /// History has a point at each multiple of this.
 pub const SAMPLE_EVERY: Millis = 5_000;
@@ -82,6 +82,19 @@ pub struct Depth {
 }
 
 impl Depth {
+    /// In any state.
+    pub fn messages(&self) -> u64 {
+        self.ready + self.leased + self.delayed + self.parked
+    }
+
+    pub fn of(&self, state: State) -> u64 {
+        match state {
+            State::Ready => self.ready,
+            State::Delayed => self.delayed,
+            State::Parked => self.parked,
+        }
+    }
+
     pub(crate) fn aged_by(self, time: Millis) -> Self {
         Self { oldest_age: self.oldest_age.map(|age| age + time), ..self }
     }

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use warren_wire::Refusal;
+use warren_wire::{Refusal, TableBuf};
 
 use crate::{
     Actor, Advice, Alarm, Alert, Applied, Assurance, BatchNo, Binding, ChannelId, Client, Consume,
-    Count, Depth, Destination, Drops, ExchangeSpec, Grants, Histogram, Millis, Name, NodeId,
-    QueueId, QueueSpec, Reading, User, VhostSettings,
+    Count, DeadLetters, Depth, Destination, Drops, ExchangeSpec, Grants, Histogram, Millis, Name,
+    NodeId, QueueId, QueueSpec, Reading, User, VhostSettings,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -59,6 +59,20 @@ pub enum View {
     },
     Consumers {
         queue: Option<Name>,
+    },
+    /// The queues that a message would reach.
+    Route {
+        exchange: Name,
+        key: Name,
+        headers: TableBuf,
+    },
+    DeadLetters {
+        queue: Option<Name>,
+        search: String,
+    },
+    /// What the actor may do with a queue of this name.
+    Allowed {
+        queue: Name,
     },
     Vhosts,
     Users {
@@ -120,8 +134,19 @@ findings! {
     Users(Vec<(Name, User)>),
     Grants(Vec<(Name, Grants)>),
     GlobalParameters(BTreeMap<Name, String>),
+    Route(Vec<Name>),
+    DeadLetters(Vec<DeadLetters>),
+    Allowed(Allowed),
     Alerts(Vec<Alert>),
     Advice(Vec<Advice>),
+}
+
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Allowed {
+    pub configure: bool,
+    pub read: bool,
+    /// Through the default exchange.
+    pub publish: bool,
 }
 
 /// Of one vhost.
@@ -178,6 +203,7 @@ pub struct QueueSummary {
     /// The `timestamp` of the first message. It is `None` until a [`View::Queue`] has read that.
     pub head_timestamp: Option<Option<u64>>,
     pub redriving: u64,
+    pub redrive_size: u64,
     /// How many of the latest redrive could not be moved.
     pub not_redriven: u64,
     pub consumers: u32,
@@ -214,6 +240,7 @@ pub struct ExchangeSummary {
     pub name: Name,
     pub spec: ExchangeSpec,
     pub policy: Option<Name>,
+    pub alternate: Option<Name>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -41,6 +41,18 @@ impl SeqSet {
         in_tail.chain([other.tail.clone()]).for_each(|run| _ = self.remove(run));
     }
 
+    pub fn intersection(&self, other: &Self) -> Self {
+        let mut scattered = &self.scattered & &other.scattered;
+        for (one, tail) in [(self, &other.tail), (other, &self.tail)] {
+            let mut within = one.scattered.clone();
+            within.remove_range(..tail.start);
+            within.remove_range(tail.end..);
+            scattered |= within;
+        }
+        let Range { start, end } = self.tail_within(&other.tail);
+        Self { scattered, tail: start..end.max(start) }
+    }
+
     pub fn insert(&mut self, seqs: Range<Seq>) {
         if seqs.start > self.tail.end {
             self.scattered.insert_range(std::mem::replace(&mut self.tail, seqs));

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{LaneId, Millis, QueueId, Rank, Run, Seq};
+use crate::{LaneId, Millis, Name, Obituary, QueueId, Rank, Run, Seq};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Triage {
@@ -14,20 +14,74 @@ pub enum Triage {
     /// [`crate::Call::Get`] does.
     Browse {
         state: State,
+        choice: Choice,
         after: Option<MessageId>,
         limit: u32,
     },
-    /// Both are answered with the count of those chosen. With no ids, that is all in this state.
+    /// Both are answered with the count of those chosen.
     Redrive {
         state: State,
-        ids: Option<Vec<MessageId>>,
+        choice: Choice,
         rate: Option<u32>,
     },
     Drop {
         state: State,
-        ids: Option<Vec<MessageId>>,
+        choice: Choice,
     },
     Pause(bool),
+}
+
+/// Which of the messages in a state.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Choice {
+    All,
+    Ids(Vec<MessageId>),
+    Group(GroupId),
+}
+
+/// It holds while the [`DeadLetters`] that it came from are looked at, and for ten minutes more.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct GroupId {
+    pub search: String,
+    pub key: u64,
+}
+
+/// One queue's.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DeadLetters {
+    pub vhost: Name,
+    pub queue: Name,
+    pub owner: Option<Name>,
+    pub count: u64,
+    /// How many of the redrive under way are left, and how many it had.
+    pub redriving: u64,
+    pub redrive_size: u64,
+    /// How many have yet to be read, and are in no group.
+    pub unsorted: u64,
+    /// What its groups were searched for: nothing, if the queue itself was found.
+    pub search: String,
+    /// `None` for a user who may not read the queue.
+    pub groups: Option<Vec<DeathGroup>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DeathGroup {
+    pub key: u64,
+    pub epitaph: Epitaph,
+    pub count: u64,
+    pub oldest_age: Option<Millis>,
+    pub owner: Option<Name>,
+}
+
+/// What the dead letters of a group have in common.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Epitaph {
+    pub state: State,
+    pub source: Option<Name>,
+    pub reason: Option<Name>,
+    /// That of the first, which is empty if none was reported.
+    pub error: String,
+    pub has_other_errors: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +101,18 @@ pub struct Listed {
     pub time: Millis,
     pub failures: u32,
     pub error: Option<Bytes>,
+}
+
+impl Listed {
+    /// Here or, for a dead letter that has had none here, in the queue that it died in.
+    pub fn all_failures(&self) -> u64 {
+        let earlier = || Obituary::of(&self.run.first())?.failures?.try_into().ok();
+        if self.failures > 0 { self.failures.into() } else { earlier().unwrap_or(0) }
+    }
+
+    pub fn last_error(&self) -> Option<&[u8]> {
+        self.error.as_deref().or_else(|| Obituary::of(&self.run.first())?.error)
+    }
 }
 
 /// It never names another message, not even in a new queue of the same name.

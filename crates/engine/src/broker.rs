@@ -14,7 +14,7 @@ use tracing::{info, warn};
 use warren_core::{Alarm, Finding, Histogram, NodeId, Query};
 use warren_store::{Folder, Store};
 
-use crate::access::Doorman;
+use crate::access::{Doorman, Passes};
 use crate::cluster::{Change, ChangeError, Cluster, Parts, Peers, Status};
 use crate::driver::{Driver, FrontInput, Inbox, Input, Wanted};
 use crate::raft::{Consensus, Replayed, SharedTable};
@@ -41,7 +41,6 @@ pub struct Broker {
     pub(crate) shared: Arc<Shared>,
 }
 
-#[derive(Default)]
 pub(crate) struct Shared {
     next_session: AtomicU64,
     is_stopping: AtomicBool,
@@ -49,6 +48,7 @@ pub(crate) struct Shared {
     /// blocked, and from those that are, so that one full queue slows no other's publishers.
     pub in_flight: [AtomicU64; 2],
     pub doorman: Doorman,
+    pub passes: Passes,
     last_status: Mutex<Option<Status>>,
 }
 
@@ -81,6 +81,7 @@ impl Broker {
         });
         let parts =
             Parts { me: config.member(), consensus: consensus.await?, peers, inbox, vitals };
+        let passes = Passes::new(config.cluster.as_ref().map(|cluster| &cluster.secret[..]));
         let cluster = Cluster::start(parts, for_peers);
         let driver = Driver::new(
             config,
@@ -94,7 +95,9 @@ impl Broker {
 
         // The numbers of this run's sessions must differ from any that the ledger still has.
         let next_session = (u64::from_le_bytes(random()) >> 16).into();
-        let broker = Self { cluster, shared: Shared { next_session, ..Shared::default() }.into() };
+        let (is_stopping, in_flight, doorman, last_status) = Default::default();
+        let shared = Shared { next_session, is_stopping, in_flight, doorman, passes, last_status };
+        let broker = Self { cluster, shared: shared.into() };
         match broker.cluster.peers {
             Some(_) => drop(tokio::spawn(broker.clone().discard_damaged_once_whole(store))),
             None => drop(broker.query(Query::Committed).await),

@@ -27,6 +27,10 @@ pub struct Incoming {
 }
 
 impl Incoming {
+    pub fn takes_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
     /// Also returns the names in the client's certificate, if it has shown one.
     pub async fn open(self) -> io::Result<(Stream, Vec<String>)> {
         self.socket.set_nodelay(true)?;

@@ -1,10 +1,9 @@
 //! Logs a request in. All that it then does goes to the dispatcher in its user's name.
 
 use std::convert::Infallible;
-use std::net::Ipv4Addr;
 
-use axum::extract::{FromRequestParts, Request, State};
-use axum::http::header::{AUTHORIZATION, FORWARDED, HOST, ORIGIN};
+use axum::extract::{Extension, FromRequestParts, Request, State};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, HeaderValue};
 use axum::middleware::Next;
@@ -25,6 +24,7 @@ use crate::server::Peer;
 pub(crate) struct Caller {
     pub broker: Broker,
     pub account: Account,
+    pub max_message_size: usize,
 }
 
 impl Caller {
@@ -62,36 +62,53 @@ impl FromRequestParts<Server> for Caller {
     }
 }
 
+impl Server {
+    /// For a login that has been tried under this name.
+    pub(crate) fn admit(
+        &self,
+        name: &str,
+        peer: Peer,
+        login: Result<Account, LoginError>,
+    ) -> Result<Caller> {
+        let account = login.map_err(|cause| match cause {
+            LoginError::Unavailable(cause) => cause.into(),
+            _ => {
+                warn!(peer = %peer.address, "HTTP login refused for user {name:?}: {cause}");
+                ApiError::NotAuthorized("Login failed".into())
+            }
+        })?;
+        self.caller(account)
+    }
+
+    pub(crate) fn caller(&self, account: Account) -> Result<Caller> {
+        account.user.check_has(Tag::Management)?;
+        Ok(Caller {
+            broker: self.broker.clone(),
+            account,
+            max_message_size: self.max_message_size as usize,
+        })
+    }
+}
+
 pub(crate) async fn log_in(
-    State(Server { broker, .. }): State<Server>,
+    State(server): State<Server>,
+    Extension(peer): Extension<Peer>,
     mut request: Request,
     next: Next,
 ) -> Result<Response> {
-    let Peer(peer) = *request.extensions().get().expect("the server provides it");
     let (method, path, headers) =
         (request.method().clone(), request.uri().path().to_owned(), request.headers());
     if !method.is_safe() && is_from_another_site(headers) {
-        return Err(ApiError::Forbidden("another site's page cannot make changes here"));
+        return Err(ApiError::FROM_ANOTHER_SITE);
     }
     let credentials =
         credentials(headers).ok_or(ApiError::NotAuthorized("Login required".into()))?;
-    // A proxy on this machine does not make its clients local.
-    let is_relayed = peer.ip().to_canonical().is_loopback()
-        && (headers.contains_key(FORWARDED) || headers.contains_key("x-forwarded-for"));
-    let from = if is_relayed { Ipv4Addr::UNSPECIFIED.into() } else { peer.ip() };
-    let account = broker.log_in(&credentials, from).await.map_err(|cause| match cause {
-        LoginError::Unavailable(cause) => cause.into(),
-        _ => {
-            warn!(%peer, "HTTP login refused for user {:?}: {cause}", credentials.name);
-            ApiError::NotAuthorized("Login failed".into())
-        }
-    })?;
-    account.user.check_has(Tag::Management)?;
+    let login = server.broker.log_in(&credentials, peer.origin).await;
+    request.extensions_mut().insert(server.admit(&credentials.name, peer, login)?);
 
-    request.extensions_mut().insert(Caller { broker, account });
     let response = next.run(request).await;
     if !method.is_safe() && response.status().is_success() && !path.ends_with("/publish") {
-        info!(user = ?credentials.name, %peer, "{method} {path:?}");
+        info!(user = ?credentials.name, peer = %peer.address, "{method} {path:?}");
     }
     Ok(response)
 }

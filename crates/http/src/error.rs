@@ -1,10 +1,10 @@
 //! Refusals, as RabbitMQ's API words them.
 
-use axum::Json;
 use axum::extract::rejection::QueryRejection;
 use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde_json::json;
 use tokio::task::JoinError;
 use warren_core::BadMessageId;
@@ -30,7 +30,14 @@ pub enum ApiError {
     Unavailable(String),
 }
 
+/// Goes with a refusal, for the console to show in its own way.
+#[derive(Clone)]
+pub(crate) struct Reason(pub String);
+
 impl ApiError {
+    pub(crate) const FROM_ANOTHER_SITE: Self =
+        Self::Forbidden("another site's page cannot make changes here");
+
     pub(crate) fn not_found() -> Self {
         Self::NotFound("Not Found".into())
     }
@@ -106,7 +113,12 @@ impl IntoResponse for ApiError {
         };
         let challenge = (status == StatusCode::UNAUTHORIZED)
             .then_some([(WWW_AUTHENTICATE, "Basic realm=\"Warren\"")]);
-        (status, challenge, Json(json!({ "error": error, "reason": self.to_string() })))
+        (
+            status,
+            challenge,
+            Extension(Reason(self.to_string())),
+            Json(json!({ "error": error, "reason": self.to_string() })),
+        )
             .into_response()
     }
 }

@@ -1,7 +1,9 @@
-//! Warren's HTTP front door: RabbitMQ's management API, metrics for Prometheus, and alerts by webhook.
+//! Warren's HTTP front door: RabbitMQ's management API, the console, metrics for Prometheus, and alerts
+//! by webhook.
 
 mod api;
 mod caller;
+mod console;
 mod definitions;
 mod error;
 mod json;
@@ -26,6 +28,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub struct Server {
     pub broker: Broker,
     pub max_message_size: u64,
+    pub max_connections: usize,
     pub tls: Option<Tls>,
 }
 
@@ -37,7 +40,8 @@ impl Server {
             .merge(api::routes())
             .merge(metrics::routes())
             .route_layer(from_fn_with_state(self.clone(), caller::log_in))
-            .merge(api::health::public_routes());
+            .merge(api::health::public_routes())
+            .merge(console::routes(&self));
         self.accept(listener, routes).await
     }
 

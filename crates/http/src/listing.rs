@@ -59,6 +59,17 @@ pub(crate) struct Selection<T> {
 pub(crate) type Identify<T> = fn(&T) -> (&str, &str);
 
 impl Listing {
+    pub fn page_of(page: usize, size: usize, name: &str, sort: &str, sort_reverse: bool) -> Self {
+        Self {
+            page: Some(page.max(1)),
+            page_size: Some(size),
+            name: name.into(),
+            sort: sort.into(),
+            sort_reverse,
+            ..Self::default()
+        }
+    }
+
     pub fn sort(&self) -> &str {
         &self.sort
     }

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::BytesMut;
 use fastrand::Rng;
 use warren_core::{
-    Actor, Binding, Call, Command, Consume, ConsumerId, Delivery, Destination, Due, Event, Login,
-    Message, Outcome, Publish, QueueSpec, Reply, Run, Settle, State, Transaction, Triage,
+    Actor, Binding, Call, Choice, Command, Consume, ConsumerId, Delivery, Destination, Due, Event,
+    Login, Message, Outcome, Publish, QueueSpec, Reply, Run, Settle, State, Transaction, Triage,
 };
 use warren_wire::{Properties, TableBuf, Value};
 
@@ -253,7 +253,7 @@ impl Client {
     }
 
     pub fn redrive(&mut self) {
-        let triage = Triage::Redrive { state: State::Parked, ids: None, rate: None };
+        let triage = Triage::Redrive { state: State::Parked, choice: Choice::All, rate: None };
         self.call(Call::Triage { queue: Queue::Parking.name().into(), triage }, Awaited::Nothing);
     }
 

@@ -184,6 +184,11 @@ impl Settings {
         })
     }
 
+    /// Whether messages only wait here, to be sent on when their time is up.
+    pub fn is_relay(&self) -> bool {
+        self.message_ttl.is_some() && self.dead_letter.is_some()
+    }
+
     /// Whether a publish that finds no room is nacked.
     pub fn rejects_overflow(&self) -> bool {
         matches!(self.overflow, Overflow::RejectPublish | Overflow::RejectPublishDlx)

@@ -46,7 +46,7 @@ impl Dispatcher {
         let queue = &self.queues[&id];
         let is_polled =
             queue.meter.as_ref().is_some_and(|it| self.now < it.polled_at + POLLED_WITHIN);
-        let is_relay = queue.settings.message_ttl.is_some() && queue.settings.dead_letter.is_some();
+        let is_relay = queue.settings.is_relay();
         let is_unattended =
             queue.consumers.is_empty() && queue.absent_readers == 0 && !is_polled && !is_relay;
         self.ledger().queues[&id].dead_letters_from.filter(|_| queue.ready > 0 && is_unattended)

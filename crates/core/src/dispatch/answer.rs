@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use warren_wire::Refusal;
+use warren_wire::{Properties, Refusal, TableBuf};
 
 use super::Dispatcher;
 use super::guard::Sight;
+use crate::access::Access;
 use crate::ledger::Vhost;
+use crate::routing::Detour;
 use crate::{
-    Actor, Binding, Depth, Destination, ExchangeSummary, Finding, Name, NodeId, Query, Totals, View,
+    Actor, Allowed, Binding, Depth, Destination, ExchangeSummary, Finding, Message, Name, NodeId,
+    Query, Totals, View,
 };
 
 impl Dispatcher {
@@ -45,6 +48,22 @@ impl Dispatcher {
                 Finding::Channels(self.list_channels(sight, connection))
             }
             View::Consumers { queue } => Finding::Consumers(self.list_consumers(sight, queue)),
+            View::Route { exchange, key, headers } => {
+                Finding::Route(self.try_route(sight, &exchange, &key, &headers))
+            }
+            View::DeadLetters { queue, search } => {
+                Finding::DeadLetters(self.dead_letters(actor, sight, queue, &search))
+            }
+            View::Allowed { queue } => {
+                let rights = vhost.map(|vhost| self.rights(actor, &vhost)).unwrap_or_default();
+                let [configure, read] =
+                    [Access::Configure, Access::Read].map(|it| rights.allows(it, &queue));
+                Finding::Allowed(Allowed {
+                    configure,
+                    read,
+                    publish: rights.allows(Access::Write, ""),
+                })
+            }
             View::Vhosts => Finding::Vhosts(
                 self.vhosts(sight).map(|(name, it)| (name.clone(), it.settings.clone())).collect(),
             ),
@@ -73,16 +92,14 @@ impl Dispatcher {
     fn exchanges(&self, sight: &Sight, name: Option<Name>) -> Vec<ExchangeSummary> {
         let all = self.vhosts(sight).flat_map(|(vhost, stored)| {
             named(&stored.exchanges, name.clone()).map(move |(name, spec)| {
-                let policy = self.routers[vhost].exchanges[name]
-                    .policy
-                    .policy
-                    .as_ref()
-                    .map(|it| it.name.clone());
+                let running = &self.routers[vhost].exchanges[name];
+                let policy = running.policy.policy.as_ref().map(|it| it.name.clone());
                 ExchangeSummary {
                     vhost: vhost.clone(),
                     name: name.clone(),
                     spec: spec.clone(),
                     policy,
+                    alternate: running.alternate.clone(),
                 }
             })
         });
@@ -113,6 +130,26 @@ impl Dispatcher {
             }
         }
         found
+    }
+
+    fn try_route(&self, sight: &Sight, exchange: &str, key: &str, headers: &TableBuf) -> Vec<Name> {
+        let properties =
+            &Properties { headers: Some(headers.as_table()), ..Properties::default() }.encode();
+        let message = Message {
+            exchange: exchange.as_bytes(),
+            routing_key: key.as_bytes(),
+            properties,
+            notes: &[],
+            body: &[],
+        };
+        let routes = sight
+            .vhosts
+            .iter()
+            .filter_map(|vhost| self.routers[vhost].route(&message, Detour::default()));
+        routes
+            .flat_map(|route| route.queues)
+            .map(|id| self.ledger().queues[&id].name.clone())
+            .collect()
     }
 
     fn totals(

@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::Dispatcher;
 use super::session::Origin;
+use super::triage::Chosen;
 use crate::{LaneId, Listed, MessageId, QueueId, Rank, Reply, Run, Seq, SeqSet, State};
 
 /// A page ends early once it is this large.
@@ -12,6 +13,8 @@ const FULL_PAGE: usize = 4 << 20;
 pub(super) struct Browser {
     pub origin: Origin,
     state: State,
+    /// If not all are wanted.
+    only: Option<Chosen>,
     /// A lane's code, and the first number there that has yet to be looked at.
     from: (u16, Seq),
     limit: usize,
@@ -24,13 +27,20 @@ impl Dispatcher {
         &mut self,
         id: QueueId,
         origin: Origin,
-        state: State,
+        (state, only): (State, Option<Chosen>),
         after: Option<MessageId>,
         limit: u32,
     ) {
         let from = after.map_or((0, 0), |after| (after.lane.rank.code(), after.seq + 1));
-        let browser =
-            Browser { origin, state, from, limit: limit as usize, len: 0, listed: Vec::new() };
+        let browser = Browser {
+            origin,
+            state,
+            only,
+            from,
+            limit: limit as usize,
+            len: 0,
+            listed: Vec::new(),
+        };
         self.queue_mut(id).browsers.push_back(browser);
         self.wake(id);
     }
@@ -52,15 +62,19 @@ impl Dispatcher {
     }
 
     pub(super) fn browse_next(&mut self, id: QueueId) -> bool {
-        let Browser { state, from: (code, from), limit, len, ref listed, .. } =
+        let Browser { state, ref only, from: (code, from), limit, len, ref listed, .. } =
             self.queues[&id].browsers[0];
         let later = self.in_state(id, state).filter(|(rank, _)| rank.code() >= code);
-        let mut firsts = later.filter_map(|(rank, seqs)| {
-            Some((rank, seqs.first_from(if rank.code() == code { from } else { 0 })?))
+        let mut firsts = later.filter_map(|(rank, all)| {
+            let wanted = only
+                .as_ref()
+                .map_or(Some(all), |only| only.iter().find(|it| it.0 == rank).map(|it| &it.1))?;
+            let seq = wanted.first_from(if rank.code() == code { from } else { 0 })?;
+            Some((rank, seq, all.contains(seq)))
         });
         let next = firsts.next().filter(|_| listed.len() < limit && len < FULL_PAGE);
         drop(firsts);
-        let Some((rank, seq)) = next else {
+        let Some((rank, seq, is_still_there)) = next else {
             let browser = self.queue_mut(id).browsers.pop_front().expect("the caller looked");
             // What is listed must not be undone by a failover.
             self.reply_to_getter(
@@ -74,7 +88,7 @@ impl Dispatcher {
         let stored = self.ledger().lane(lane).expect("it has messages");
         let failures = stored.failures_at(seq..seq + 1).1;
         let mut found = None;
-        if !stored.condemned.contains_key(&seq) {
+        if is_still_there && !stored.condemned.contains_key(&seq) {
             let Some(mut block) = self.fetch(lane, seq) else { return false };
             block.keep_at_most(1);
             let Some(error) = self.fetch_error(&mut block) else { return false };

@@ -229,13 +229,17 @@ impl Dispatcher {
         }
     }
 
-    /// With no read. For a message that only the disk has, it is that of the first in its span.
     fn time_of_first(&self, queue: QueueId, cursor: &Cursor) -> Option<Millis> {
-        let (lane, seq) = (LaneId { queue, rank: cursor.rank }, cursor.ready.first()?);
-        let index = &self.ledger().lane(lane)?.index;
-        let extent = || index.recent_at(seq).or_else(|| self.cold.peek(lane, seq));
+        let seq = cursor.ready.first()?;
         let known = cursor.head_time.filter(|(of, _)| *of == seq).map(|(_, time)| time);
-        known.or_else(|| Some(extent()?.time)).or_else(|| Some(index.span_at(seq)?.time))
+        known.or_else(|| self.time_of(LaneId { queue, rank: cursor.rank }, seq))
+    }
+
+    /// With no read. For a message that only the disk has, it is that of the first in its span.
+    pub(super) fn time_of(&self, lane: LaneId, seq: u64) -> Option<Millis> {
+        let index = &self.ledger().lane(lane)?.index;
+        let extent = index.recent_at(seq).or_else(|| self.cold.peek(lane, seq));
+        extent.map(|extent| extent.time).or_else(|| Some(index.span_at(seq)?.time))
     }
 
     /// Makes [`Depth::oldest_age`] exact. Returns `false` while that waits for a read.

@@ -53,11 +53,11 @@ impl Dispatcher {
                 continue;
             }
             let queue = &self.queues[&id];
-            return if queue.is_deleted && !queue.has_condemned {
-                self.drop_queue(id)
-            } else {
-                self.finish_turn(id)
-            };
+            let is_finished = queue.is_deleted && !queue.has_condemned;
+            if !queue.inquests.is_empty() && self.sort_dead_letters(id) {
+                continue;
+            }
+            return if is_finished { self.drop_queue(id) } else { self.finish_turn(id) };
         }
         self.open_gate_if_room(id);
         self.wake(id);

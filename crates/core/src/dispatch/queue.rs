@@ -7,6 +7,7 @@ use super::browse::Browser;
 use super::consume::ConsumerKey;
 use super::cursor::Cursor;
 use super::groups::Groups;
+use super::inquest::Inquest;
 use super::keys::Keys;
 use super::metering::QueueMeter;
 use super::session::Origin;
@@ -48,6 +49,9 @@ pub(super) struct QueueState {
     pub groups: Option<Box<Groups>>,
     pub keys: Option<Box<Keys>>,
     pub throttle: Option<Box<Throttle>>,
+    /// The last to be asked for comes last.
+    pub inquests: Vec<Inquest>,
+    pub redrive_size: u64,
     pub not_redriven: u64,
     pub last_used: Millis,
     /// When something that had to wait in this turn should be tried again.
@@ -92,6 +96,8 @@ impl QueueState {
             groups: Groups::of(&settings, stored, &cursors),
             keys: Keys::of(&settings, stored),
             throttle: Throttle::of(&settings, now),
+            inquests: Vec::new(),
+            redrive_size: stored.lanes.iter().map(|lane| lane.redriving.len()).sum(),
             not_redriven: 0,
             last_used: now,
             retry_at: None,

@@ -106,6 +106,7 @@ impl Dispatcher {
                 known_head.filter(|(of, _)| *of == head).map(|(_, it)| it)
             }),
             redriving: stored.lanes.iter().map(|lane| lane.redriving.len()).sum(),
+            redrive_size: queue.redrive_size,
             not_redriven: queue.not_redriven,
             consumers: queue.consumers.len() as u32,
             exclusive_consumer: queue

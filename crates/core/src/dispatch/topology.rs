@@ -17,6 +17,11 @@ const STANDARD_EXCHANGES: [(&str, ExchangeKind); 6] = [
     ("amq.rabbitmq.trace", ExchangeKind::Topic),
 ];
 
+/// Whether every vhost has an exchange of this name.
+pub fn is_standard_exchange(name: &str) -> bool {
+    STANDARD_EXCHANGES.iter().any(|(standard, _)| *standard == name)
+}
+
 pub(super) fn check_not_default(exchange: &str) -> Result<(), Refusal> {
     if exchange.is_empty() {
         return Err(

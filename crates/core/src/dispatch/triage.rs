@@ -1,5 +1,7 @@
 //! An operator's changes to a queue's messages: redrive, drop and pause.
 
+use std::collections::BTreeMap;
+
 use warren_wire::{Refusal, ReplyCode};
 
 use super::Dispatcher;
@@ -12,11 +14,14 @@ use crate::arguments::Resource;
 use crate::ledger::{Cause, Reason, Record};
 use crate::routing::{Route, is_owned};
 use crate::{
-    Actor, LaneId, Message, MessageId, Obituary, QueueId, Rank, Reply, SeqSet, SessionId, State,
-    Triage,
+    Actor, Choice, LaneId, Message, MessageId, Obituary, QueueId, Rank, Reply, SeqSet, SessionId,
+    State, Triage,
 };
 
 const MESSAGES_IN_A_STEP: u64 = 16;
+
+/// By lane, in the order of serving.
+pub(super) type Chosen = Vec<(Rank, SeqSet)>;
 
 impl Dispatcher {
     /// Exclusive or not.
@@ -41,20 +46,25 @@ impl Dispatcher {
         let id = self.find_any_queue(origin.session, name)?;
         self.pump(id);
         let messages = match triage {
-            Triage::Browse { state, after, limit } => {
-                self.browse(id, origin, state, after, limit);
+            Triage::Browse { state, choice, after, limit } => {
+                let only = (!matches!(choice, Choice::All))
+                    .then(|| self.choose(id, state, choice))
+                    .transpose()?;
+                self.browse(id, origin, (state, only), after, limit);
                 return Ok(None);
             }
             Triage::Redrive { state: State::Delayed, .. } => {
                 return Err(ReplyCode::PreconditionFailed
                     .because("only parked or ready messages can be redriven"));
             }
-            Triage::Redrive { state, ids, rate } => {
+            Triage::Redrive { state, choice, rate } => {
                 let by = self.sessions[&origin.session].actor.clone();
-                self.start_redrive(id, self.choose(id, state, ids), rate, by)
+                self.start_redrive(id, self.choose(id, state, choice)?, rate, by)
             }
-            Triage::Drop { state, ids: None } if state != State::Parked => self.purge(id, &[state]),
-            Triage::Drop { state, ids } => self.drop_chosen(id, self.choose(id, state, ids)),
+            Triage::Drop { state, choice: Choice::All } if state != State::Parked => {
+                self.purge(id, &[state])
+            }
+            Triage::Drop { state, choice } => self.drop_chosen(id, self.choose(id, state, choice)?),
             Triage::Pause(is_paused) => {
                 self.queue_mut(id).is_paused = is_paused;
                 self.journal.log(Record::Pause { id, is_paused });
@@ -66,27 +76,49 @@ impl Dispatcher {
         Ok(Some(Reply::Counts { messages, consumers: 0 }))
     }
 
-    /// Those of `ids`, or else all, that are in this state.
-    fn choose(
-        &self,
-        id: QueueId,
-        state: State,
-        ids: Option<Vec<MessageId>>,
-    ) -> Vec<(Rank, SeqSet)> {
-        let chosen = self.in_state(id, state).filter_map(|(rank, all)| {
-            let lane = LaneId { queue: id, rank };
-            let mut seqs = if ids.is_none() { all.clone() } else { SeqSet::default() };
-            let named = ids.iter().flatten().filter(|it| it.lane == lane && all.contains(it.seq));
-            named.for_each(|it| seqs.insert(it.seq..it.seq + 1));
-            Some((rank, self.ledger().lane(lane)?.unclaimed(seqs)))
-                .filter(|(_, seqs)| !seqs.is_empty())
+    fn choose(&self, id: QueueId, state: State, choice: Choice) -> Result<Chosen, Refusal> {
+        Ok(match choice {
+            Choice::All => self.all_in(id, state),
+            Choice::Ids(ids) => {
+                let mut named = BTreeMap::<Rank, SeqSet>::new();
+                for MessageId { lane, seq } in ids.into_iter().filter(|it| it.lane.queue == id) {
+                    named.entry(lane.rank).or_default().insert(seq..seq + 1);
+                }
+                self.among(id, state, &named)
+            }
+            Choice::Group(group) => {
+                let gone = || {
+                    ReplyCode::NotFound
+                        .because("that group of dead letters is gone: look at them again")
+                };
+                self.among(id, state, self.members_of(id, &group).ok_or_else(gone)?)
+            }
+        })
+    }
+
+    fn all_in(&self, id: QueueId, state: State) -> Chosen {
+        self.unclaimed(id, self.in_state(id, state).map(|(rank, all)| (rank, all.clone())))
+    }
+
+    /// Those of these that are in this state.
+    pub(super) fn among(&self, id: QueueId, state: State, seqs: &BTreeMap<Rank, SeqSet>) -> Chosen {
+        self.unclaimed(
+            id,
+            self.in_state(id, state)
+                .filter_map(|(rank, all)| Some((rank, all.intersection(seqs.get(&rank)?)))),
+        )
+    }
+
+    fn unclaimed(&self, queue: QueueId, lanes: impl Iterator<Item = (Rank, SeqSet)>) -> Chosen {
+        let free = lanes.filter_map(|(rank, seqs)| {
+            Some((rank, self.ledger().lane(LaneId { queue, rank })?.unclaimed(seqs)))
         });
-        chosen.collect()
+        free.filter(|(_, seqs)| !seqs.is_empty()).collect()
     }
 
     /// Drops all that is ready, or delayed, or both, without reading it. Returns how many.
     pub(super) fn purge(&mut self, id: QueueId, states: &[State]) -> u64 {
-        let chosen = Vec::from_iter(states.iter().flat_map(|state| self.choose(id, *state, None)));
+        let chosen = Vec::from_iter(states.iter().flat_map(|state| self.all_in(id, *state)));
         let count = chosen.iter().map(|(_, seqs)| seqs.len()).sum();
         if count == 0 {
             return 0;
@@ -109,7 +141,7 @@ impl Dispatcher {
         count
     }
 
-    fn drop_chosen(&mut self, id: QueueId, chosen: Vec<(Rank, SeqSet)>) -> u64 {
+    fn drop_chosen(&mut self, id: QueueId, chosen: Chosen) -> u64 {
         for (rank, seqs) in &chosen {
             let lane = LaneId { queue: id, rank: *rank };
             for seqs in seqs.runs() {
@@ -131,18 +163,13 @@ impl Dispatcher {
     }
 
     /// The choice is logged, so the redrive goes on after a restart. Its rate replaces any earlier.
-    fn start_redrive(
-        &mut self,
-        id: QueueId,
-        chosen: Vec<(Rank, SeqSet)>,
-        rate: Option<u32>,
-        by: Actor,
-    ) -> u64 {
+    fn start_redrive(&mut self, id: QueueId, chosen: Chosen, rate: Option<u32>, by: Actor) -> u64 {
         let (count, queue) = (chosen.iter().map(|(_, seqs)| seqs.len()).sum(), self.queue_mut(id));
         for (rank, seqs) in chosen.iter().filter(|(rank, _)| rank.is_delivered()) {
             queue.cursor(*rank).ready.subtract(seqs);
             queue.ready -= seqs.len();
         }
+        queue.redrive_size = count + if queue.has_redrive { queue.redrive_size } else { 0 };
         (queue.has_redrive, queue.not_redriven) = (true, 0);
         queue.throttle.iter_mut().for_each(|throttle| throttle.redrives = None);
         self.journal.log(Record::Redrive { id, chosen, rate, by });

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use warren_wire::{TableBuf, Value};
+use warren_wire::TableBuf;
 
 use crate::{Grants, Limits, Name, Policy, Tier};
 
@@ -49,8 +49,16 @@ pub struct QueueSpec {
 }
 
 impl QueueSpec {
+    pub fn kind(&self) -> &str {
+        self.arguments
+            .as_table()
+            .get("x-queue-type")
+            .and_then(|kind| kind.as_str())
+            .unwrap_or("classic")
+    }
+
     pub fn is_quorum(&self) -> bool {
-        self.arguments.as_table().get("x-queue-type") == Some(Value::text("quorum"))
+        self.kind() == "quorum"
     }
 }
 

@@ -97,7 +97,7 @@ pub(crate) struct Exchange {
     /// The names of its own queues, for delayed messages and for keys.
     pub delay_queue: Option<Name>,
     pub key_queue: Option<Name>,
-    alternate: Option<Name>,
+    pub alternate: Option<Name>,
     matcher: Matcher,
 }
 

@@ -2,6 +2,7 @@
 
 mod checker;
 mod guesses;
+mod pass;
 mod password;
 
 use std::fmt;
@@ -19,6 +20,7 @@ use warren_wire::{Refusal, ReplyCode};
 
 use self::checker::Checker;
 use self::guesses::{Fingerprint, Guesser, Guesses};
+pub(crate) use self::pass::Passes;
 pub use self::password::recognise_hash;
 use crate::{Broker, Unavailable, random};
 

@@ -22,6 +22,8 @@ pub(super) fn routes() -> Router<Server> {
         .route("/nodes", get(nodes))
         .route("/nodes/{name}", get(node))
         .route("/cluster", get(async |caller| status(caller).await.map(Json)))
+        .route("/auth/attempts/{node}", get(logins))
+        .route("/rebalance/queues", post(rebalance))
         .route("/cluster/digest", get(digest))
         .route("/cluster/members/{name}", put(add).delete(remove))
         .route("/cluster/members/{name}/vote", put(promote))
@@ -60,6 +62,21 @@ fn describe(member: &MemberStatus) -> Value {
         })
     });
     [fixed, vitals.into()].into_iter().fold(json!(member), merged)
+}
+
+/// Only the node that is asked knows its own. Those over HTTP are among them.
+async fn logins(caller: Caller, Path(node): Path<String>) -> Result<Json<Value>> {
+    caller.require(Tag::Monitoring)?;
+    let [succeeded, failed] = Some(caller.broker.logins())
+        .filter(|_| node == caller.broker.node())
+        .ok_or_else(ApiError::not_found)?;
+    let counts = json!({ "protocol": "amqp091", "auth_attempts": succeeded + failed, "auth_attempts_succeeded": succeeded, "auth_attempts_failed": failed });
+    Ok(Json(json!([counts])))
+}
+
+/// All queues have one leader, so they are always as balanced as they can be.
+async fn rebalance(caller: Caller) -> Result<StatusCode> {
+    caller.require(Tag::Administrator).map(|()| StatusCode::NO_CONTENT)
 }
 
 async fn digest(caller: Caller) -> Result<Json<Value>> {

@@ -32,7 +32,7 @@ pub(super) fn real_name(in_path: Name) -> Name {
 
 impl Caller {
     /// With each vhost's default exchange.
-    async fn exchanges(
+    pub(crate) async fn exchanges(
         &self,
         vhost: Option<&Name>,
         name: Option<Name>,
@@ -52,12 +52,13 @@ impl Caller {
                 name: Name::default(),
                 spec: spec.clone(),
                 policy: None,
+                alternate: None,
             }));
         }
         Ok(all)
     }
 
-    pub(super) async fn exchange(&self, vhost: &Name, name: &Name) -> Result<ExchangeSummary> {
+    pub(crate) async fn exchange(&self, vhost: &Name, name: &Name) -> Result<ExchangeSummary> {
         only(self.exchanges(Some(vhost), Some(name.clone())).await?)
     }
 }
@@ -94,6 +95,10 @@ pub(crate) struct GivenExchange {
 }
 
 impl GivenExchange {
+    pub fn is_of_a_plugin(&self) -> bool {
+        self.kind.as_ref().is_some_and(|kind| kind.starts_with("x-"))
+    }
+
     pub fn into_spec(self) -> Result<ExchangeSpec> {
         let kind = self.kind.as_deref().unwrap_or("direct");
         Ok(ExchangeSpec {

@@ -9,7 +9,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_core::{Name, VhostSettings, View};
+use warren_core::{Actor, Name, Totals, VhostSettings, View};
 use warren_engine::{Role, Vitals};
 
 use crate::Server;
@@ -29,6 +29,9 @@ pub(super) fn routes() -> Router<Server> {
         .route("/aliveness-test/{vhost}", get(aliveness))
         .route("/health/checks/virtual-hosts", get(ready))
         .route("/health/checks/metadata-store/initialized", get(ready))
+        .route("/health/checks/metadata-store/initialized/with-data", get(ready))
+        .route("/healthchecks/node", get(ready))
+        .route("/health/checks/below-node-connection-limit", get(connections))
         .route("/health/checks/alarms", get(alarms))
         .route("/health/checks/local-alarms", get(local_alarms))
         .route("/health/checks/node-is-quorum-critical", get(quorum))
@@ -86,6 +89,18 @@ fn alarms_of(nodes: impl IntoIterator<Item = (String, Vitals)>) -> Response {
     });
     let alarms = Vec::from_iter(alarms);
     verdict(alarms.is_empty(), "There are alarms in effect", json!({ "alarms": alarms }))
+}
+
+async fn connections(
+    State(Server { broker, max_connections, .. }): State<Server>,
+) -> Result<Response> {
+    let own = View::Totals { node: Some((broker.id(), false)), with_history: false };
+    let open = Totals::sum(&broker.view::<Vec<_>>(Actor::Broker, None, own).await?).connections;
+    Ok(verdict(
+        open < max_connections as u64,
+        "node connection limit is reached",
+        json!({ "limit": max_connections, "connections": open }),
+    ))
 }
 
 /// Whether the cluster would go on if this node stopped.

@@ -1,16 +1,20 @@
 //! Publishing and getting messages.
 
-use axum::extract::{Path, Request, State as Shared};
+use axum::extract::{Path, Request};
 use axum::routing::post;
 use axum::{Json, Router};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use warren_core::{Call, Draft, Message, Name, Outcome, Publish, Reply, Run, State, Triage};
+use warren_core::{
+    Call, Choice, Draft, Message, Name, Outcome, Publish, Reply, Run, State, Triage,
+};
 use warren_engine::{Fate, Session};
+use warren_wire::Properties;
 
 use super::exchanges::real_name;
+use super::triage::listed;
 use crate::Server;
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
@@ -48,11 +52,10 @@ struct Letter {
 
 async fn publish(
     caller: Caller,
-    Shared(server): Shared<Server>,
     Path((vhost, name)): Path<(Name, Short)>,
     request: Request,
 ) -> Result<Json<Value>> {
-    let most = server.max_message_size as usize;
+    let most = caller.max_message_size;
     let letter: Letter = parse(&read_body(request, 2 * most + (1 << 20)).await?)
         .map_err(|cause| ApiError::bad(format!("invalid body: {cause}")))?;
     let body = match letter.payload_encoding {
@@ -61,40 +64,56 @@ async fn publish(
             .decode(letter.payload)
             .map_err(|cause| ApiError::bad(format!("the payload is not base64: {cause}")))?,
     };
-    if body.len() > most {
-        return Err(ApiError::bad(format!(
-            "message size {} is larger than configured max size {most}",
-            body.len()
-        )));
-    }
     let given = serde_path_to_error::deserialize::<_, GivenProperties>(Value::from_iter(
         letter.properties.0,
     ));
     let given = given.map_err(|cause| ApiError::bad(format!("invalid properties: {cause}")))?;
-    let properties = given.borrow();
-    caller.account.check_user_id(properties.user_id)?;
-    let Draft { properties, notes, priority, ttl, due } =
-        Draft::new(&properties, properties.encode().into())?;
-    let (exchange, routing_key) = (real_name(name.0), letter.routing_key.0);
-    let run = Run::of_one(&Message {
-        exchange: exchange.as_bytes(),
-        routing_key: routing_key.as_bytes(),
-        properties: &properties,
-        notes: &notes,
-        body: &body,
-    });
-    let publish = Publish {
-        channel: Session::CHANNEL,
-        run,
-        priority,
-        ttl,
-        due,
-        mandatory: true,
-        confirm: true,
-    };
-    match caller.session(&vhost)?.publish(publish).await? {
-        Fate::Refused => Err(ApiError::bad("Unable to publish message. Check queue limits.")),
-        fate => Ok(Json(json!({ "routed": fate == Fate::Stored }))),
+    let is_routed = caller
+        .publish(&vhost, Short(real_name(name.0)), letter.routing_key, given.borrow(), &body)
+        .await?;
+    Ok(Json(json!({ "routed": is_routed })))
+}
+
+impl Caller {
+    /// Returns whether it reached any queue.
+    pub(crate) async fn publish(
+        &self,
+        vhost: &Name,
+        Short(exchange): Short,
+        Short(key): Short,
+        properties: Properties<'_>,
+        body: &[u8],
+    ) -> Result<bool> {
+        if body.len() > self.max_message_size {
+            return Err(ApiError::bad(format!(
+                "message size {} is larger than configured max size {}",
+                body.len(),
+                self.max_message_size
+            )));
+        }
+        self.account.check_user_id(properties.user_id)?;
+        let Draft { properties, notes, priority, ttl, due } =
+            Draft::new(&properties, properties.encode().into())?;
+        let run = Run::of_one(&Message {
+            exchange: exchange.as_bytes(),
+            routing_key: key.as_bytes(),
+            properties: &properties,
+            notes: &notes,
+            body,
+        });
+        let publish = Publish {
+            channel: Session::CHANNEL,
+            run,
+            priority,
+            ttl,
+            due,
+            mandatory: true,
+            confirm: true,
+        };
+        match self.session(vhost)?.publish(publish).await? {
+            Fate::Refused => Err(ApiError::bad("Unable to publish message. Check queue limits.")),
+            fate => Ok(fate == Fate::Stored),
+        }
     }
 }
 
@@ -117,7 +136,7 @@ struct Wanted {
     ackmode: AckMode,
     #[serde(default)]
     encoding: Encoding,
-    truncate: Option<usize>,
+    truncate: Option<Count>,
 }
 
 /// rabbitmqadmin sends it as text.
@@ -133,7 +152,7 @@ impl TryFrom<Value> for Count {
             .as_u64()
             .or_else(|| value.as_str()?.parse().ok())
             .ok_or("expected a whole number")?;
-        Ok(Self(count.min(MOST_MESSAGES.into()) as u32))
+        Ok(Self(count.try_into().unwrap_or(u32::MAX)))
     }
 }
 
@@ -146,7 +165,7 @@ async fn get(
     Body(wanted): Body<Wanted>,
 ) -> Result<Json<Value>> {
     let (mut session, count) =
-        (caller.session(&vhost)?, wanted.count.map_or(1, |Count(count)| count));
+        (caller.session(&vhost)?, wanted.count.map_or(1, |Count(count)| count.min(MOST_MESSAGES)));
     let got = match wanted.ackmode {
         AckMode::Look => {
             look(&mut session, &name, count, caller.queue(&vhost, &name).await?.depth.ready).await?
@@ -154,8 +173,10 @@ async fn get(
         AckMode::Ack => take(&mut session, &name, count, Outcome::Ack).await?,
         AckMode::Reject => take(&mut session, &name, count, Outcome::Reject).await?,
     };
-    let format =
-        Format { is_base64: wanted.encoding == Encoding::Base64, most_bytes: wanted.truncate };
+    let format = Format {
+        is_base64: wanted.encoding == Encoding::Base64,
+        most_bytes: wanted.truncate.map(|Count(most)| most as usize),
+    };
     let describe = move |(run, redelivered, left): Got| {
         merged(
             describe(&run.first(), format),
@@ -170,14 +191,11 @@ async fn look(session: &mut Session, queue: &Name, count: u32, ready: u64) -> Re
     loop {
         let triage = Triage::Browse {
             state: State::Ready,
+            choice: Choice::All,
             after,
             limit: (count - got.len() as u32).min(1000),
         };
-        let Reply::Listed(page) =
-            session.call(Call::Triage { queue: queue.clone(), triage }).await?
-        else {
-            unreachable!("browsing is answered by a list")
-        };
+        let page = listed(session.call(Call::Triage { queue: queue.clone(), triage }).await?);
         after = page.last().map(|last| last.id);
         for listed in page {
             len += listed.run.data.len();

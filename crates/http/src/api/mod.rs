@@ -14,7 +14,7 @@ mod parameters;
 pub(crate) mod permissions;
 pub(crate) mod policies;
 pub(crate) mod queues;
-mod triage;
+pub(crate) mod triage;
 pub(crate) mod users;
 pub(crate) mod vhosts;
 
@@ -65,7 +65,7 @@ fn made(existed: bool) -> StatusCode {
     if existed { StatusCode::NO_CONTENT } else { StatusCode::CREATED }
 }
 
-fn only<T>(mut found: Vec<T>) -> Result<T> {
+pub(crate) fn only<T>(mut found: Vec<T>) -> Result<T> {
     found.pop().ok_or_else(ApiError::not_found)
 }
 
@@ -82,7 +82,7 @@ impl Caller {
         Ok(made(self.edit([edit]).await?.existed))
     }
 
-    async fn delete(&self, edit: Edit) -> Result<StatusCode> {
+    pub(crate) async fn delete(&self, edit: Edit) -> Result<StatusCode> {
         self.edit([edit])
             .await?
             .existed

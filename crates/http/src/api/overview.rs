@@ -6,7 +6,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use warren_core::{Actor, Advice, Alert, Drops, Name, Tag, Totals, View};
-use warren_engine::Broker;
+use warren_engine::{Broker, Status};
 
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
@@ -83,15 +83,21 @@ async fn whoami(Caller { account, .. }: Caller) -> Json<Value> {
     Json(json!({ "name": account.name, "tags": account.user.tags }))
 }
 
-async fn alerts(caller: Caller) -> Result<Json<Vec<Alert>>> {
-    let mut alerts = caller.broker.status().await.alerts();
-    match caller.view::<Vec<Alert>>(None, View::Alerts).await {
-        // The nodes' alerts then say why there is no leader to ask.
-        Err(ApiError::Unavailable(_)) if !alerts.is_empty() => {}
-        of_queues => alerts.extend(of_queues?),
+impl Caller {
+    pub(crate) async fn alerts(&self, status: &Status) -> Result<Vec<Alert>> {
+        let mut alerts = status.alerts();
+        match self.view::<Vec<Alert>>(None, View::Alerts).await {
+            // The nodes' alerts then say why there is no leader to ask.
+            Err(ApiError::Unavailable(_)) if !alerts.is_empty() => {}
+            of_queues => alerts.extend(of_queues?),
+        }
+        alerts.sort_unstable();
+        Ok(alerts)
     }
-    alerts.sort_unstable();
-    Ok(Json(alerts))
+}
+
+async fn alerts(caller: Caller) -> Result<Json<Vec<Alert>>> {
+    caller.alerts(&caller.broker.status().await).await.map(Json)
 }
 
 async fn advice(caller: Caller) -> Result<Json<Vec<Advice>>> {

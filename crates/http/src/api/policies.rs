@@ -89,17 +89,22 @@ async fn set(
     Path((vhost, name)): Path<(Name, Name)>,
     Body(given): Body<GivenPolicy>,
 ) -> Result<StatusCode> {
-    if given.definition.0.as_table().is_empty() {
-        return Err(ApiError::bad("a policy's definition needs at least one key"));
-    }
-    caller
-        .put(Edit::Policy {
+    caller.set_policy(vhost, given.into_policy(tier, name)).await
+}
+
+impl Caller {
+    pub(crate) async fn set_policy(&self, vhost: Name, policy: Policy) -> Result<StatusCode> {
+        if policy.definition.as_table().is_empty() {
+            return Err(ApiError::bad("a policy's definition needs at least one key"));
+        }
+        self.put(Edit::Policy {
             vhost,
-            tier,
-            to: Some(given.into_policy(tier, name.clone()).into()),
-            name,
+            tier: policy.tier,
+            name: policy.name.clone(),
+            to: Some(policy.into()),
         })
         .await
+    }
 }
 
 async fn remove(

@@ -101,16 +101,33 @@ pub(crate) async fn all(
     summarise(broker, &actor, &ids.await?, false).await
 }
 
+impl Caller {
+    /// The listing is sorted by name, or by what the dispatcher can rank.
+    pub(crate) async fn page_of_queues(
+        &self,
+        vhost: Option<&Name>,
+        listing: Listing,
+        with_history: bool,
+    ) -> Result<Selection<QueueSummary>> {
+        let directory =
+            self.view(vhost, View::Directory { ranked_by: measure(listing.sort()) }).await?;
+        let Selection { items, filtered, total } = choose(directory, listing).await?;
+        // History is for a page's worth.
+        let with_history = with_history && items.len() <= QUEUES_IN_A_QUERY;
+        Ok(Selection {
+            items: summarise(&self.broker, &self.account.actor(), &items, with_history).await?,
+            filtered,
+            total,
+        })
+    }
+}
+
 async fn list(caller: Caller, Path(scope): Path<Scope>, listing: Listing) -> Result<Response> {
-    let ranked_by = measure(listing.sort());
-    let is_ranked = ranked_by.is_some() || matches!(listing.sort(), "" | "name" | "vhost");
-    let directory = caller.view(scope.vhost.as_ref(), View::Directory { ranked_by }).await?;
-    let Selection { items, filtered, total } =
-        choose(directory, if is_ranked { listing.clone() } else { listing.unpaged() }).await?;
-    // History is for a page's worth.
-    let with_history = listing.wants_history() && items.len() <= QUEUES_IN_A_QUERY;
-    let mut items =
-        summarise(&caller.broker, &caller.account.actor(), &items, with_history).await?;
+    let is_ranked =
+        measure(listing.sort()).is_some() || matches!(listing.sort(), "" | "name" | "vhost");
+    let chosen = if is_ranked { listing.clone() } else { listing.unpaged() };
+    let Selection { mut items, filtered, total } =
+        caller.page_of_queues(scope.vhost.as_ref(), chosen, listing.wants_history()).await?;
     let hosts = Hosts::of(&caller.broker);
     spawn_blocking(move || {
         items
@@ -128,7 +145,7 @@ async fn list(caller: Caller, Path(scope): Path<Scope>, listing: Listing) -> Res
 }
 
 impl Caller {
-    pub(super) async fn queue(&self, vhost: &Name, name: &Name) -> Result<QueueSummary> {
+    pub(crate) async fn queue(&self, vhost: &Name, name: &Name) -> Result<QueueSummary> {
         only(self.view(Some(vhost), View::Queue { name: name.clone(), with_history: false }).await?)
     }
 }
@@ -257,7 +274,7 @@ pub(crate) fn definition(queue: &QueueSummary) -> Value {
     json!({
         "name": queue.name,
         "vhost": queue.vhost,
-        "type": if queue.spec.is_quorum() { "quorum" } else { "classic" },
+        "type": queue.spec.kind(),
         "durable": queue.spec.durable,
         "auto_delete": queue.spec.auto_delete,
         "arguments": table(queue.spec.arguments.as_table()),

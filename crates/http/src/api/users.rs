@@ -45,7 +45,7 @@ async fn without_permissions(caller: Caller, listing: Listing) -> Result<Respons
 }
 
 impl Caller {
-    pub(super) async fn user(&self, name: &Name) -> Result<(Name, User)> {
+    pub(crate) async fn user(&self, name: &Name) -> Result<(Name, User)> {
         only(self.view(None, View::Users { name: Some(name.clone()) }).await?)
     }
 }
@@ -96,13 +96,14 @@ impl GivenUser {
 fn decode_hash(encoded: &str, algorithm: Option<String>) -> Result<PasswordHash> {
     let hash = STANDARD.decode(encoded.trim()).ok().and_then(recognise_hash);
     let hash = hash.ok_or_else(|| ApiError::bad("password_hash is not the base64 of a salt and a SHA-256, SHA-512, MD5 or Argon2 digest"))?;
-    let own = format!("{:?}", hash.algorithm).to_lowercase();
-    match algorithm
-        .filter(|named| !named.is_empty() && !named.to_lowercase().replace('-', "").contains(&own))
-    {
-        Some(named) => Err(ApiError::bad(format!(
-            "password_hash has the length of {own}, and hashing_algorithm is '{named}'"
-        ))),
+    // RabbitMQ has exported one of its algorithms under the name of another.
+    let is_known = |named: &String| {
+        ["sha256", "sha512", "md5", "argon2"]
+            .iter()
+            .any(|it| named.to_lowercase().replace('-', "").contains(it))
+    };
+    match algorithm.filter(|named| !named.is_empty() && !is_known(named)) {
+        Some(named) => Err(ApiError::bad(format!("unknown hashing_algorithm '{named}'"))),
         None => Ok(hash),
     }
 }

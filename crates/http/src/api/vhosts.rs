@@ -99,21 +99,27 @@ impl GivenVhost {
     }
 }
 
-/// Whoever makes a vhost may do anything in it.
+impl Caller {
+    /// Whoever makes a vhost may do anything in it. Returns whether it existed.
+    pub(crate) async fn set_vhost(&self, name: Name, to: VhostEdit) -> Result<bool> {
+        let mut edits = vec![Edit::Vhost { name: name.clone(), to: Some(to) }];
+        if let Err(ApiError::NotFound(_)) = self.vhosts(Some(&name)).await {
+            edits.push(Edit::Permissions {
+                vhost: name,
+                user: self.account.name.clone(),
+                to: Some(Permissions::all()),
+            });
+        }
+        Ok(self.edit(edits).await?.existed)
+    }
+}
+
 async fn set(
     caller: Caller,
     Path(name): Path<Name>,
     Body(given): Body<GivenVhost>,
 ) -> Result<StatusCode> {
-    let mut edits = vec![Edit::Vhost { name: name.clone(), to: Some(given.into_edit()?) }];
-    if let Err(ApiError::NotFound(_)) = caller.vhosts(Some(&name)).await {
-        edits.push(Edit::Permissions {
-            vhost: name,
-            user: caller.account.name.clone(),
-            to: Some(Permissions::all()),
-        });
-    }
-    Ok(made(caller.edit(edits).await?.existed))
+    caller.set_vhost(name, given.into_edit()?).await.map(made)
 }
 
 async fn remove(caller: Caller, Path(name): Path<Name>) -> Result<StatusCode> {

@@ -18,7 +18,7 @@ use crate::{RABBITMQ_VERSION, VERSION};
 
 /// The parts are read one after another. What refers to something that came or went meanwhile is
 /// left out, so that the file can always be imported.
-pub(super) async fn download(
+pub(crate) async fn download(
     caller: Caller,
     Path(Scope { vhost, .. }): Path<Scope>,
 ) -> Result<impl IntoResponse> {
@@ -124,4 +124,8 @@ fn policies_and_parameters(vhosts: &[(Name, VhostSettings)]) -> (Vec<Value>, Vec
         }
     }
     (policies, parameters)
+}
+
+pub(crate) fn parameters_of(vhosts: &[(Name, VhostSettings)]) -> Vec<Value> {
+    policies_and_parameters(vhosts).1
 }

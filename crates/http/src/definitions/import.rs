@@ -3,13 +3,16 @@
 use std::collections::{BTreeMap, HashSet};
 
 use axum::Json;
+use axum::body::Bytes;
 use axum::extract::{Path, Request};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tracing::warn;
-use warren_core::{Actor, Binding, Destination, Edit, Name, Permissions, Policy, Tag, Tier};
+use warren_core::{
+    Actor, Binding, Destination, Edit, Name, Permissions, Policy, Tag, Tier, is_standard_exchange,
+};
 use warren_engine::Broker;
 
 use crate::api::bindings::Kind;
@@ -22,9 +25,9 @@ use crate::api::vhosts::GivenVhost;
 use crate::api::{Scope, limits};
 use crate::caller::Caller;
 use crate::error::{ApiError, Result};
-use crate::json::{Fields, Object, Short, parse, read_body};
+use crate::json::{Fields, Object, Short, Upload, parse};
 
-const LONGEST_FILE: usize = 256 << 20;
+pub(crate) const LONGEST_FILE: usize = 256 << 20;
 
 /// How the policy keys start that are for mirroring, federation, sharding and streams.
 const USELESS_KEYS: [&str; 9] = [
@@ -99,13 +102,19 @@ pub(super) async fn upload(
     request: Request,
 ) -> Result<Response> {
     caller.require(Tag::Administrator)?;
-    caller.vhosts(vhost.as_ref()).await?;
-    let bytes = read_body(request, LONGEST_FILE).await?;
-    let definitions = tokio::task::spawn_blocking(move || Definitions::parse(&bytes)).await??;
-    Ok(match definitions.import(&caller.broker, caller.account.actor(), vhost).await? {
+    let file = Upload::read(request, LONGEST_FILE).await?.file;
+    Ok(match caller.import(file, vhost).await? {
         skipped if skipped.is_empty() => StatusCode::NO_CONTENT.into_response(),
         skipped => Json(json!({ "skipped": skipped })).into_response(),
     })
+}
+
+impl Caller {
+    pub(crate) async fn import(&self, file: Bytes, vhost: Option<Name>) -> Result<Vec<String>> {
+        self.vhosts(vhost.as_ref()).await?;
+        let definitions = tokio::task::spawn_blocking(move || Definitions::parse(&file)).await??;
+        definitions.import(&self.broker, self.account.actor(), vhost).await
+    }
 }
 
 /// Says which entry an error is about.
@@ -237,19 +246,29 @@ impl Plan {
         }
         self.add_policies(policies);
 
+        // Their bindings go with them.
+        let mut left_out = HashSet::new();
         for (at, Named { name, vhost, given, .. }) in
             entries(file.exchanges).filter(|(_, it)| !it.name.is_empty())
         {
-            let (vhost, spec) =
-                (self.vhost(vhost), given.into_spec().map_err(within("exchanges", at, &name)));
-            match name.starts_with("amq.rabbitmq.") {
-                true => self
-                    .skipped
-                    .push(format!("exchange '{name}' in vhost '{vhost}': it is RabbitMQ's own")),
-                false => self.edits.push(Edit::Exchange { vhost, name, spec: spec? }),
+            let (vhost, is_plugins) = (self.vhost(vhost), given.is_of_a_plugin());
+            match given.into_spec() {
+                _ if is_standard_exchange(&name) => {}
+                Ok(spec) if !name.starts_with("amq.") => {
+                    self.edits.push(Edit::Exchange { vhost, name, spec })
+                }
+                Err(cause) if !is_plugins => return Err(within("exchanges", at, &name)(cause)),
+                other => {
+                    let why = other
+                        .err()
+                        .map_or("its name is reserved".into(), |cause| cause.to_string());
+                    self.skipped.push(format!(
+                        "exchange '{name}' in vhost '{vhost}', and its bindings: {why}"
+                    ));
+                    left_out.insert((vhost, Destination::Exchange(name)));
+                }
             }
         }
-        let mut streams = HashSet::new();
         for (_, Named { name, vhost, given, .. }) in entries(file.queues) {
             let (vhost, is_typed, spec) = (self.vhost(vhost), given.is_typed(), given.into_spec());
             if spec
@@ -261,29 +280,30 @@ impl Plan {
                 self.skipped.push(format!(
                     "stream '{name}' in vhost '{vhost}', and its bindings: there are no streams"
                 ));
-                streams.insert((vhost, Destination::Queue(name)));
+                left_out.insert((vhost, Destination::Queue(name)));
             } else {
                 self.edits.push(Edit::Queue { vhost, name, spec, is_typed });
             }
         }
         for (_, given) in entries(file.bindings).filter(|(_, it)| !it.source.is_empty()) {
-            let (end, source) = (
-                (self.vhost(given.vhost), given.destination_type.named(given.destination)),
-                given.source,
-            );
-            if source.starts_with("amq.rabbitmq.") && &*source != "amq.rabbitmq.trace" {
+            let (vhost, source) = (self.vhost(given.vhost), given.source);
+            let destination = given.destination_type.named(given.destination);
+            if source.starts_with("amq.rabbitmq.") && !is_standard_exchange(&source) {
                 self.skipped.push(format!(
                     "binding from '{source}' to '{}': that exchange is RabbitMQ's own",
-                    end.1.name()
+                    destination.name()
                 ));
-            } else if !streams.contains(&end) {
+            } else if [Destination::Exchange(source.clone()), destination.clone()]
+                .into_iter()
+                .all(|end| !left_out.contains(&(vhost.clone(), end)))
+            {
                 let binding = Binding {
-                    destination: end.1,
+                    destination,
                     source,
                     key: given.routing_key.0,
                     arguments: given.arguments.0,
                 };
-                self.edits.push(Edit::Binding { vhost: end.0, binding });
+                self.edits.push(Edit::Binding { vhost, binding });
             }
         }
         Ok(())

@@ -6,7 +6,9 @@ mod import;
 use axum::Router;
 use axum::routing::get;
 
+pub(crate) use self::export::{download, parameters_of};
 pub use self::import::Definitions;
+pub(crate) use self::import::LONGEST_FILE;
 use crate::Server;
 
 pub(crate) fn routes() -> Router<Server> {

@@ -1,10 +1,14 @@
 //! Reads a request's JSON, whatever its content type says, as `curl -d` names the wrong one.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::body::{Bytes, HttpBody, to_bytes};
 use axum::extract::{FromRequest, Request};
+use axum::http::header::CONTENT_TYPE;
 use encoding_rs::UTF_8;
+use futures_util::stream;
+use multer::Multipart;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
@@ -40,6 +44,35 @@ pub(crate) async fn read_body(request: Request, most: usize) -> Result<Bytes> {
         cause if cause.is::<http_body_util::LengthLimitError>() => ApiError::TooLarge(most),
         cause => ApiError::bad(cause),
     })
+}
+
+/// A file that is the whole body, or the part `file` of a form.
+#[derive(Default)]
+pub(crate) struct Upload {
+    pub file: Bytes,
+    pub fields: Vec<(String, String)>,
+}
+
+impl Upload {
+    pub async fn read(request: Request, most: usize) -> Result<Self> {
+        let boundary = request
+            .headers()
+            .get(CONTENT_TYPE)
+            .and_then(|kind| multer::parse_boundary(kind.to_str().ok()?).ok());
+        let body = read_body(request, most).await?;
+        let Some(boundary) = boundary else { return Ok(Self { file: body, ..Self::default() }) };
+        let (mut form, mut upload) =
+            (Multipart::new(stream::iter([Ok::<_, Infallible>(body)]), boundary), Self::default());
+        while let Some(part) = form.next_field().await.map_err(ApiError::bad)? {
+            match part.name().unwrap_or_default().to_owned() {
+                name if name == "file" => {
+                    upload.file = part.bytes().await.map_err(ApiError::bad)?
+                }
+                name => upload.fields.push((name, part.text().await.map_err(ApiError::bad)?)),
+            }
+        }
+        Ok(upload)
+    }
 }
 
 /// A byte-order mark may say that it is UTF-16, as PowerShell's `>` leaves a file.

@@ -17,7 +17,7 @@ pub(crate) fn table(table: Table) -> Json {
     table.iter().map(|(name, field)| (String::from_utf8_lossy(name), value(field))).collect()
 }
 
-fn value(field: Value) -> Json {
+pub(crate) fn value(field: Value) -> Json {
     match field {
         Value::Bool(truth) => truth.into(),
         Value::Timestamp(seconds) => seconds.into(),

@@ -36,22 +36,18 @@ pub(crate) fn describe_listed(listed: &Listed) -> Json {
     let message = listed.run.first();
     let obituary = Obituary::of(&message);
     let obituary = obituary.as_ref();
-    let failures = match listed.failures {
-        0 => obituary.and_then(|it| it.failures).unwrap_or(0),
-        own => own.into(),
-    };
     let history = json!({
         "id": listed.id.to_string(),
         "time": listed.time,
-        "failures": failures,
-        "error": listed.error.as_deref().or(obituary.and_then(|it| it.error)).map(text),
+        "failures": listed.all_failures(),
+        "error": listed.last_error().map(text),
         "reason": obituary.map(|it| it.reason),
         "source_queue": obituary.map(|it| it.queue),
     });
     merged(describe(&message, Format::default()), history)
 }
 
-fn properties(properties: &Properties) -> Map<String, Json> {
+pub(crate) fn properties(properties: &Properties) -> Map<String, Json> {
     let fields = [
         ("content_type", properties.content_type.map(text)),
         ("content_encoding", properties.content_encoding.map(text)),

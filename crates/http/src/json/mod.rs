@@ -8,8 +8,8 @@ pub(crate) mod stats;
 
 use serde_json::Value;
 
-pub(crate) use self::body::{Body, parse, read_body};
-pub(crate) use self::fields::{Fields, table, text};
+pub(crate) use self::body::{Body, Upload, parse, read_body};
+pub(crate) use self::fields::{Fields, table, text, value};
 pub(crate) use self::lenient::{Flag, Object, Short, Words};
 
 /// The fields of both objects.

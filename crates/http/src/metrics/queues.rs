@@ -25,7 +25,16 @@ const fn family(
 }
 
 /// RabbitMQ's, each with the `family` that asks for it.
-pub(super) const COMPATIBLE: [(&str, Family); 6] = [
+pub(super) const COMPATIBLE: [(&str, Family); 7] = [
+    (
+        "queue_coarse_metrics",
+        family("info", "gauge", "Its type", |text, of, it| {
+            text.whole(
+                &[of, &labels(&[("queue_type", it.spec.kind()), ("membership", "leader")])],
+                1,
+            )
+        }),
+    ),
     (
         "queue_coarse_metrics",
         family("messages", "gauge", "Ready or unacked", |text, of, it| {
