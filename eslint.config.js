@@ -6,5 +6,6 @@ const globals = require('globals');
 module.exports = [
   { ignores: ['**/target/'] },
   js.configs.recommended,
-  { languageOptions: { sourceType: 'commonjs', globals: globals.node } },
+  { ignores: ['crates/**'], languageOptions: { sourceType: 'commonjs', globals: globals.node } },
+  { files: ['crates/**/*.js'], languageOptions: { sourceType: 'script', globals: globals.browser } },
 ];

@@ -41,9 +41,4 @@ impl Status {
     pub fn of(error: &Error) -> Self {
         error.downcast_ref::<Failure>().map_or(Self::Failed, |failure| failure.status)
     }
-
-    /// For a command that does not tell this status apart from any other failure.
-    pub fn as_failed(self, error: Error) -> Error {
-        if Self::of(&error) == self { Self::Failed.because(format!("{error:#}")) } else { error }
-    }
 }

@@ -115,7 +115,7 @@ fn run() -> anyhow::Result<()> {
         Command::Serve(settings) => serve::run(&settings),
         Command::Publish(args) => client::block_on(publish::run(args)),
         Command::Work(args) => client::block_on(work::run(args)),
-        Command::Dead(args) => dead::run(args).map_err(|error| Status::NotFound.as_failed(error)),
+        Command::Dead(args) => dead::run(args),
         Command::Queues(args) => args.run(queues::run),
         Command::Doctor(args) => args.run(doctor::run),
         Command::Exchanges(args) => args.run(exchanges::run),
@@ -126,12 +126,8 @@ fn run() -> anyhow::Result<()> {
         Command::Vhosts(args) => args.run(vhosts::run),
         Command::Policies(args) => args.run(policies::run),
         Command::Definitions(args) => args.run(definitions::run),
-        Command::Cluster(args) => {
-            cluster::run(args).map_err(|error| Status::NotFound.as_failed(error))
-        }
-        Command::Backup(args) => {
-            backup::backup(args).map_err(|error| Status::Refused.as_failed(error))
-        }
+        Command::Cluster(args) => cluster::run(args),
+        Command::Backup(args) => backup::backup(args),
         Command::Restore(args) => backup::restore(args),
         Command::Verify(args) => verify::run(args),
         Command::Bench(args) => client::block_on(bench::run(args)),

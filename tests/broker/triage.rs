@@ -1,9 +1,10 @@
 //! An operator looks at messages, sends dead ones back, and drops the hopeless.
 
+use std::cmp::Reverse;
 use std::time::Instant;
 
 use lapin::BasicProperties;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::{
     Broker, Client, HOUR, arguments, assert_waited, dead_letter_to, delayed_by, eventually,
@@ -377,4 +378,78 @@ async fn missing_queue_is_not_found() {
     {
         queue.expect(404, method, endpoint, r#"{"state": "parked"}"#).await;
     }
+}
+
+/// Each is a body and its error.
+async fn park_with_errors(client: &Client, jobs: &[(&str, &str)]) {
+    for (body, error) in jobs {
+        client.put("jobs", &[body]).await;
+        let job = client.expect("jobs", body).await;
+        client.report(&job, "x-error", string(error)).await;
+        client.requeue(&job).await;
+    }
+}
+
+/// Those of the one queue that has any, the largest first, once it has `all`.
+async fn groups(broker: &Broker, all: usize, search: &str) -> Vec<Value> {
+    eventually("sorting", async || {
+        let queue = broker.get(&format!("dead-letters?search={search}")).await[0].take();
+        let mut groups = queue["groups"].as_array()?.clone();
+        groups.sort_by_key(|group| Reverse(group["messages"].as_u64()));
+        (queue["messages"] == all && queue["unsorted"] == 0).then_some(groups)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn errors_that_differ_only_in_ids_share_a_group_which_is_redriven_alone() {
+    let (broker, client) = start_with_parked(&[]).await;
+    let jobs = [("a", "no order 17"), ("b", "HTTP 503"), ("c", "no order 4711"), ("d", "HTTP 404")];
+    park_with_errors(&client, &jobs).await;
+
+    let all = groups(&broker, 4, "").await;
+    assert_eq!(Vec::from_iter(all.iter().map(|it| &it["messages"])), [2, 1, 1]);
+    assert_eq!(
+        [&all[0]["source"], &all[0]["reason"], &all[0]["error"]],
+        ["jobs", "delivery_limit", "no order 17"]
+    );
+    broker.queue("jobs").redrive(json!({ "state": "parked", "group": all[0]["id"] })).await;
+
+    assert_eq!(client.drain("jobs").await, ["a", "c"]);
+}
+
+#[tokio::test]
+async fn group_of_a_search_has_only_what_was_found() {
+    let (broker, client) = start_with_parked(&[]).await;
+    park_with_errors(&client, &[("for ada", "bounced"), ("for bob", "bounced")]).await;
+
+    let found = groups(&broker, 2, "bob").await;
+    broker.queue("jobs").redrive(json!({ "state": "parked", "group": found[0]["id"] })).await;
+
+    assert_eq!(client.drain("jobs").await, ["for bob"]);
+}
+
+#[tokio::test]
+async fn jobs_that_never_died_are_in_no_group_and_a_queue_with_a_reader_has_none() {
+    let (broker, client) = start_with_dead(2).await;
+    client.put("dead", &["healthy"]).await;
+
+    assert_eq!(Vec::from_iter(groups(&broker, 3, "").await.iter().map(|it| &it["messages"])), [2]);
+    client.prefetch(1).await;
+    let _reader = client.consume("dead").await;
+    assert_eq!(broker.get("dead-letters").await, json!([]));
+}
+
+#[tokio::test]
+async fn second_redrive_keeps_the_rate_and_a_weaker_user_cannot_join() {
+    let (broker, _client) = start_with_dead(50).await;
+    let reader = broker.api().add_user("reader", "management", ["", "", ".*"]).await;
+    let dead = broker.queue("dead");
+    dead.redrive(json!({ "state": "ready", "rate": 1 })).await;
+
+    let none = json!({ "state": "ready", "ids": [] });
+    reader.assert_refuses("POST", "queues/%2f/dead/redrive", none.clone(), &["under way"]).await;
+    let outcome = dead.redrive(none).await;
+
+    assert!(outcome["pending"].as_u64() > Some(0) && outcome["left"] == 0, "{outcome}");
 }

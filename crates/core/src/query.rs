@@ -80,7 +80,10 @@ pub enum View {
     },
     Grants,
     GlobalParameters,
-    Alerts,
+    Alerts {
+        queue: Option<Name>,
+        most: Option<usize>,
+    },
     Advice,
 }
 

@@ -53,6 +53,13 @@ impl SeqSet {
         Self { scattered, tail: start..end.max(start) }
     }
 
+    pub fn keep_first(&mut self, count: u64) {
+        let in_tail = count.saturating_sub(self.scattered.len());
+        let first_cut =
+            self.scattered.select(count).unwrap_or(self.tail.start.saturating_add(in_tail));
+        self.remove(first_cut..Seq::MAX);
+    }
+
     pub fn insert(&mut self, seqs: Range<Seq>) {
         if seqs.start > self.tail.end {
             self.scattered.insert_range(std::mem::replace(&mut self.tail, seqs));
@@ -204,6 +211,12 @@ mod tests {
                 let mut others = SeqSet::from(probe.clone());
                 others.subtract(&set);
                 prop_assert!(others.runs().flatten().eq(probe.clone().filter(|seq| !model.contains(seq))));
+                let mut holed = SeqSet::from(probe.start - 9..probe.end);
+                holed.remove(probe.start - 4..probe.start);
+                prop_assert!(set.intersection(&holed).runs().flatten().eq(model.iter().copied().filter(|seq| holed.contains(*seq))));
+                let (mut first, count) = (set.clone(), probe.start % 30);
+                first.keep_first(count);
+                prop_assert!(first.runs().flatten().eq(model.iter().copied().take(count as usize)));
                 prop_assert_eq!(set.len(), model.len() as u64);
                 prop_assert_eq!(set.is_empty(), model.is_empty());
                 prop_assert_eq!(set.first(), model.first().copied());

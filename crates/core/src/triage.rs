@@ -37,6 +37,8 @@ pub enum Choice {
     All,
     Ids(Vec<MessageId>),
     Group(GroupId),
+    /// The oldest of them, which spares those that came after they were counted.
+    First(u64, Box<Choice>),
 }
 
 /// It holds while the [`DeadLetters`] that it came from are looked at, and for ten minutes more.
@@ -62,6 +64,11 @@ pub struct DeadLetters {
     pub search: String,
     /// `None` for a user who may not read the queue.
     pub groups: Option<Vec<DeathGroup>>,
+}
+
+impl DeadLetters {
+    /// In one answer.
+    pub const MOST_QUEUES: usize = 200;
 }
 
 #[derive(Debug, Serialize, Deserialize)]

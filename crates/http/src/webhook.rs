@@ -91,7 +91,9 @@ impl Told {
         let mut has_queues = false;
         if status.leader.is_some()
             && (speaks || !self.0.is_empty())
-            && let Ok(more) = broker.view::<Vec<Alert>>(Actor::Broker, None, View::Alerts).await
+            && let Ok(more) = broker
+                .view::<Vec<Alert>>(Actor::Broker, None, View::Alerts { queue: None, most: None })
+                .await
         {
             alerts.extend(more);
             has_queues = true;

@@ -43,7 +43,7 @@ impl Finished {
     /// A failure is one line that holds all these words, and a non-zero exit.
     #[track_caller]
     pub fn assert_failed_saying(&self, words: &[&str]) {
-        assert!(matches!(self.code, Some(1 | 2)), "{self:?}");
+        assert!(matches!(self.code, Some(1..=5)), "{self:?}");
         assert_eq!((self.stdout.as_str(), self.stderr.lines().count()), ("", 1), "{self:?}");
         for word in words {
             assert!(self.stderr.contains(word), "no {word:?} in {self:?}");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Dispatcher;
 use super::guard::Sight;
-use crate::{Alert, AlertKind, Millis, QueueId};
+use crate::{Alert, AlertKind, Millis, Name, QueueId};
 
 /// A message that has failed more often than this is failing.
 pub(super) const TOLERATED_FAILURES: u32 = 20;
@@ -22,12 +22,25 @@ pub(super) fn in_words(time: Millis) -> humantime::FormattedDuration {
 }
 
 impl Dispatcher {
-    pub(super) fn alerts(&mut self, sight: &Sight) -> Vec<Alert> {
+    pub(super) fn alerts(
+        &mut self,
+        sight: &Sight,
+        queue: Option<Name>,
+        most: Option<usize>,
+    ) -> Vec<Alert> {
         let (mut alerts, mut troubled) = (Vec::new(), mem::take(&mut self.troubled));
         troubled.retain(|&id| {
+            if most.is_some_and(|most| alerts.len() >= most) {
+                return true;
+            }
             let Some(stored) = self.ledger().queue(id).filter(|it| !it.is_deleted) else {
                 return false;
             };
+            if !sight.vhosts.contains(&stored.vhost)
+                || queue.iter().any(|name| stored.name != *name)
+            {
+                return true;
+            }
             let (before, most) = (alerts.len(), self.queues[&id].settings.max_wait);
             let is_watched = most.is_some() || stored.dead_letters_from.is_some();
             // The age of a message on disk is at first only a bound.
@@ -37,19 +50,22 @@ impl Dispatcher {
             is_watched || alerts.len() > before
         });
         self.troubled = troubled;
-        alerts.retain(|alert| alert.vhost.iter().all(|vhost| sight.vhosts.contains(vhost)));
         alerts
     }
 
     /// A queue that is worked off, or in which dead letters only wait for their retry, has none.
     pub(super) fn source_of_dead_letters(&self, id: QueueId) -> Option<QueueId> {
+        self.ledger().queues[&id]
+            .dead_letters_from
+            .filter(|_| self.queues[&id].ready > 0 && self.is_unattended(id))
+    }
+
+    pub(super) fn is_unattended(&self, id: QueueId) -> bool {
         let queue = &self.queues[&id];
         let is_polled =
             queue.meter.as_ref().is_some_and(|it| self.now < it.polled_at + POLLED_WITHIN);
         let is_relay = queue.settings.is_relay();
-        let is_unattended =
-            queue.consumers.is_empty() && queue.absent_readers == 0 && !is_polled && !is_relay;
-        self.ledger().queues[&id].dead_letters_from.filter(|_| queue.ready > 0 && is_unattended)
+        queue.consumers.is_empty() && queue.absent_readers == 0 && !is_polled && !is_relay
     }
 
     fn add_alerts(&self, id: QueueId, may_be_late: bool, alerts: &mut Vec<Alert>) {

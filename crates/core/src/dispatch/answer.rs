@@ -72,7 +72,7 @@ impl Dispatcher {
                 self.vhosts(sight).map(|(name, it)| (name.clone(), it.grants.clone())).collect(),
             ),
             View::GlobalParameters => Finding::GlobalParameters(self.ledger().parameters.clone()),
-            View::Alerts => Finding::Alerts(self.alerts(sight)),
+            View::Alerts { queue, most } => Finding::Alerts(self.alerts(sight, queue, most)),
             View::Advice => Finding::Advice(self.advice(sight)),
         })
     }

@@ -19,8 +19,7 @@ use crate::{
 };
 
 const KEPT_FOR: Millis = 10 * 60_000;
-const SEARCHES_IN_A_QUEUE: usize = 4;
-const MOST_QUEUES: usize = 200;
+const SEARCHES_IN_A_QUEUE: usize = 8;
 
 /// Past the first, new errors share a group with others of their source and reason. Past twice
 /// that, all that is new shares one.
@@ -72,6 +71,10 @@ impl Inquest {
         );
         let error =
             death.as_ref().and_then(|it| it.error).map(String::from_utf8_lossy).unwrap_or_default();
+        // A queue may get jobs of its own beside the dead letters of others.
+        if state == State::Ready && death.is_none() {
+            return;
+        }
         if !self.search.is_empty() && !self.finds(message, death.as_ref(), &error) {
             return;
         }
@@ -111,8 +114,8 @@ impl Inquest {
 impl Dispatcher {
     /// The lanes that hold its dead letters.
     fn graves(&self, id: QueueId) -> impl Iterator<Item = (Rank, &SeqSet)> {
-        let (stored, is_relay) = (&self.ledger().queues[&id], self.queues[&id].settings.is_relay());
-        let has_ready = stored.dead_letters_from.is_some() && !is_relay;
+        let stored = &self.ledger().queues[&id];
+        let has_ready = stored.dead_letters_from.is_some() && self.is_unattended(id);
         let lanes = stored.lanes.iter().filter(move |lane| {
             lane.rank == Rank::Parked || (has_ready && lane.rank.is_delivered())
         });
@@ -163,7 +166,7 @@ impl Dispatcher {
         )
     }
 
-    /// The queues that have the most come first.
+    /// The queues that the search names come first, and then those that have the most.
     pub(super) fn dead_letters(
         &mut self,
         actor: &Actor,
@@ -178,19 +181,17 @@ impl Dispatcher {
                 .filter(|it| !it.is_deleted && sight.vhosts.contains(&it.vhost));
             stored.is_some_and(|stored| queue.iter().all(|name| stored.name == *name))
         };
-        let counted = self
-            .troubled
-            .iter()
-            .copied()
-            .filter(is_wanted)
-            .map(|id| (Reverse(self.graves(id).map(|(_, live)| live.len()).sum::<u64>()), id));
-        let mut counted = Vec::from_iter(counted.filter(|(count, _)| count.0 > 0));
+        let counted = self.troubled.iter().copied().filter(is_wanted).map(|id| {
+            let is_named = self.ledger().queues[&id].name.contains(search);
+            (Reverse((is_named, self.graves(id).map(|(_, live)| live.len()).sum::<u64>())), id)
+        });
+        let mut counted = Vec::from_iter(counted.filter(|(Reverse((_, count)), _)| *count > 0));
         counted.sort_unstable();
         self.effort = 0;
         counted
             .into_iter()
-            .take(MOST_QUEUES)
-            .map(|(Reverse(count), id)| self.hold_inquest(actor, id, count, search))
+            .take(DeadLetters::MOST_QUEUES)
+            .map(|(Reverse((_, count)), id)| self.hold_inquest(actor, id, count, search))
             .collect()
     }
 
@@ -275,7 +276,12 @@ impl Dispatcher {
                 stored.lane(*rank).is_some_and(|it| !it.live.intersection(seqs).is_empty())
             })
         });
-        inquests.drain(..inquests.len().saturating_sub(SEARCHES_IN_A_QUEUE - 1));
+        let searches = || inquests.iter().enumerate().filter(|(_, it)| !it.search.is_empty());
+        if let Some((oldest, _)) =
+            searches().next().filter(|_| searches().count() >= SEARCHES_IN_A_QUEUE)
+        {
+            inquests.remove(oldest);
+        }
         inquests.push(Inquest { asked_at, ..inquest });
     }
 }

@@ -10,6 +10,7 @@ use super::pump::EFFORT_OF_A_MOVE;
 use super::session::Origin;
 use super::store::Arrival;
 use super::throttle::{Bucket, Need};
+use crate::access::Access;
 use crate::arguments::Resource;
 use crate::ledger::{Cause, Reason, Record};
 use crate::routing::{Route, is_owned};
@@ -59,7 +60,7 @@ impl Dispatcher {
             }
             Triage::Redrive { state, choice, rate } => {
                 let by = self.sessions[&origin.session].actor.clone();
-                self.start_redrive(id, self.choose(id, state, choice)?, rate, by)
+                self.start_redrive(id, self.choose(id, state, choice)?, rate, by)?
             }
             Triage::Drop { state, choice: Choice::All } if state != State::Parked => {
                 self.purge(id, &[state])
@@ -92,6 +93,15 @@ impl Dispatcher {
                         .because("that group of dead letters is gone: look at them again")
                 };
                 self.among(id, state, self.members_of(id, &group).ok_or_else(gone)?)
+            }
+            Choice::First(mut count, choice) => {
+                let mut chosen = self.choose(id, state, *choice)?;
+                chosen.retain_mut(|(_, seqs)| {
+                    seqs.keep_first(count);
+                    count -= seqs.len();
+                    !seqs.is_empty()
+                });
+                chosen
             }
         })
     }
@@ -162,8 +172,25 @@ impl Dispatcher {
         chosen.iter().map(|(_, seqs)| seqs.len()).sum()
     }
 
-    /// The choice is logged, so the redrive goes on after a restart. Its rate replaces any earlier.
-    fn start_redrive(&mut self, id: QueueId, chosen: Chosen, rate: Option<u32>, by: Actor) -> u64 {
+    /// The choice is logged, so the redrive goes on after a restart. It joins one that is under way.
+    fn start_redrive(
+        &mut self,
+        id: QueueId,
+        chosen: Chosen,
+        mut rate: Option<u32>,
+        by: Actor,
+    ) -> Result<u64, Refusal> {
+        if self.queues[&id].has_redrive {
+            let stored = &self.ledger().queues[&id];
+            let takes_part = stored.redrivers.contains(&by);
+            let vhost = stored.vhost.clone();
+            rate = rate.or(stored.redrive_rate);
+            // Each move needs the rights of all who take part, so a weaker user would stop the others.
+            if !takes_part && !self.rights(&by, &vhost).allows(Access::Write, "") {
+                return Err(ReplyCode::PreconditionFailed
+                    .because("another user's redrive from this queue is under way"));
+            }
+        }
         let (count, queue) = (chosen.iter().map(|(_, seqs)| seqs.len()).sum(), self.queue_mut(id));
         for (rank, seqs) in chosen.iter().filter(|(rank, _)| rank.is_delivered()) {
             queue.cursor(*rank).ready.subtract(seqs);
@@ -173,7 +200,7 @@ impl Dispatcher {
         (queue.has_redrive, queue.not_redriven) = (true, 0);
         queue.throttle.iter_mut().for_each(|throttle| throttle.redrives = None);
         self.journal.log(Record::Redrive { id, chosen, rate, by });
-        count
+        Ok(count)
     }
 
     /// Moves a few. For each, the copy and the removal share a batch.

@@ -84,9 +84,9 @@ async fn whoami(Caller { account, .. }: Caller) -> Json<Value> {
 }
 
 impl Caller {
-    pub(crate) async fn alerts(&self, status: &Status) -> Result<Vec<Alert>> {
+    pub(crate) async fn alerts(&self, status: &Status, most: Option<usize>) -> Result<Vec<Alert>> {
         let mut alerts = status.alerts();
-        match self.view::<Vec<Alert>>(None, View::Alerts).await {
+        match self.view::<Vec<Alert>>(None, View::Alerts { queue: None, most }).await {
             // The nodes' alerts then say why there is no leader to ask.
             Err(ApiError::Unavailable(_)) if !alerts.is_empty() => {}
             of_queues => alerts.extend(of_queues?),
@@ -97,7 +97,7 @@ impl Caller {
 }
 
 async fn alerts(caller: Caller) -> Result<Json<Vec<Alert>>> {
-    caller.alerts(&caller.broker.status().await).await.map(Json)
+    caller.alerts(&caller.broker.status().await, None).await.map(Json)
 }
 
 async fn advice(caller: Caller) -> Result<Json<Vec<Advice>>> {

@@ -75,6 +75,12 @@ pub(crate) struct GivenVhost {
 }
 
 impl GivenVhost {
+    /// Returns whether its queues were to be streams by default.
+    pub fn forget_stream_default(&mut self) -> bool {
+        let within = self.metadata.as_mut().is_some_and(|it| it.forget_stream_default());
+        self.default_queue_type.take_if(|kind| kind == "stream").is_some() || within
+    }
+
     pub fn into_edit(self) -> Result<VhostEdit> {
         let within = self.metadata.unwrap_or_default();
         let defaults_to_quorum =

@@ -61,7 +61,7 @@ pub(super) async fn act(visit: Visit, request: Request) -> Result<Response> {
         return Ok(question.page(&visit, action, &form).into_response());
     }
     let note = perform(caller, action, &form).await?;
-    info!(user = ?caller.account.name, vhost = ?form.get("vhost"), name = ?form.get("name"), "console: {action:?}");
+    info!(user = ?caller.account.name, vhost = ?form.get("vhost"), name = ?form.get("name"), outcome = ?note, "console: {action:?}");
     Ok(go_on(form.given("then").unwrap_or(form.get("back")), &note))
 }
 
@@ -69,7 +69,13 @@ pub(super) async fn act(visit: Visit, request: Request) -> Result<Response> {
 pub(super) fn chosen(form: &Params) -> Result<Choice> {
     let ids = Vec::from_iter(form.all("id").map(String::from));
     match (form.given("whole"), ids.is_empty()) {
-        (Some(_), _) => choice(None, form.given("group")),
+        (Some(_), _) => {
+            let all = choice(None, form.given("group"))?;
+            Ok(match form.given(questions::COUNTED) {
+                Some(count) => Choice::First(count.parse().map_err(ApiError::bad)?, all.into()),
+                None => all,
+            })
+        }
         (None, false) => choice(Some(ids), None),
         (None, true) => Err(ApiError::bad("No message is selected.")),
     }
@@ -179,7 +185,7 @@ async fn perform(caller: &Caller, action: Action, form: &Params) -> Result<Strin
         }
         Action::SetVhost => {
             let given: GivenVhost = read(
-                json!({ "description": form.get("description"), "default_queue_type": form.get("type") }),
+                json!({ "description": form.given("description"), "default_queue_type": form.get("type") }),
             )?;
             caller
                 .set_vhost(vhost.clone(), given.into_edit()?)

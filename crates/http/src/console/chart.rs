@@ -110,7 +110,8 @@ pub(super) fn sparkline(reading: Option<&Reading>, now: &Depth) -> Markup {
     let top = values.iter().copied().fold(0.0, f64::max);
     html! {
         svg.spark.flat[top == 0.0] viewBox={ "0 0 " (STEPS) " 100" } preserveAspectRatio="none" aria-hidden="true" {
-            polyline.s0 points=(points(&values, top.max(1.0))) {}
+            // A handful of messages should not look like a spike.
+            polyline.s0 points=(points(&values, top.max(20.0))) {}
         }
     }
 }

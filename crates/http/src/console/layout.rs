@@ -90,7 +90,7 @@ impl Visit {
     /// Each of its buttons names an action.
     pub fn form(&self, class: &str, fields: &[(&str, &str)], inner: Markup) -> Markup {
         html! {
-            form class=(class) method="post" action="./act" {
+            form class=(class) method="post" action="./act" autocomplete="off" {
                 (hidden(&[("token", &self.token()), ("back", &self.here)])) (hidden(fields)) (inner)
             }
         }
@@ -183,7 +183,7 @@ pub(super) fn search(page: &str, params: &Params, hint: &str, vhosts: &[Name]) -
         form.search action={ "./" (page) } role="search" {
             input type="search" name="q" value=(params.get("q")) placeholder=(hint) aria-label=(hint) aria-keyshortcuts="/";
             @if vhosts.len() > 1 { (vhost_choice(vhosts, params.get("vhost"), true)) }
-            @for key in ["sort", "order"] { @if let Some(value) = params.given(key) { (hidden(&[(key, value)])) } }
+            @for key in ["name", "sort", "order"] { @if let Some(value) = params.given(key) { (hidden(&[(key, value)])) } }
             button { "Search" }
         }
     }

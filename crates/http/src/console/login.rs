@@ -14,6 +14,7 @@ use super::layout::{document, logo};
 use super::params::{Params, own_link};
 use super::visit::{Visit, pass_cookie, set_cookie};
 use crate::Server;
+use crate::caller::is_from_another_site;
 use crate::error::{ApiError, Result};
 use crate::server::Peer;
 
@@ -45,7 +46,7 @@ pub(super) async fn log_in(
     request: Request,
 ) -> Result<Response> {
     // Another site could otherwise log a visitor in as a user of its own.
-    if request.headers().get("sec-fetch-site").is_some_and(|site| site != "same-origin") {
+    if is_from_another_site(request.headers()) {
         return Err(ApiError::FROM_ANOTHER_SITE);
     }
     let form = read_form(request, 16 << 10).await?;

@@ -11,7 +11,11 @@ pub(super) fn number(value: u64) -> String {
 
 /// Such as `1 message` and `2 messages`.
 pub(super) fn count(value: u64, thing: &str) -> String {
-    format!("{} {thing}{}", number(value), if value == 1 { "" } else { "s" })
+    match (value, thing) {
+        (1, _) => format!("1 {thing}"),
+        (_, "policy") => format!("{} policies", number(value)),
+        _ => format!("{} {thing}s", number(value)),
+    }
 }
 
 pub(super) fn rate(per_second: f64) -> String {

@@ -191,7 +191,12 @@ impl Plan {
             self.add_limits(limits, |limit, to| Edit::UserLimit { user: name.clone(), limit, to })
                 .map_err(place)?;
         }
-        for (at, Named { name, limits, given, .. }) in entries(file.vhosts.take()) {
+        for (at, Named { name, limits, mut given, .. }) in entries(file.vhosts.take()) {
+            if given.forget_stream_default() {
+                self.skipped.push(format!(
+                    "the default queue type of vhost '{name}': a stream is asked for by name"
+                ));
+            }
             let place = within("vhosts", at, &name);
             self.edits.push(Edit::Vhost {
                 name: name.clone(),

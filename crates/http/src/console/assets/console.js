@@ -5,11 +5,11 @@ const EVERY_MS = 2000;
 const main = document.querySelector("main");
 const pulse = document.querySelector("#pulse");
 
-// Whether the reader has picked something in it: text, a checkbox, or a link by keyboard.
+// Whether the reader has picked something in it: text, a checkbox, a link by keyboard, or a row's button.
 function isInUse(element) {
   const selection = getSelection();
   if (!selection.isCollapsed && selection.containsNode(element, true)) return true;
-  return element.querySelector("td :checked, td :focus-visible, li :focus-visible") !== null;
+  return element.querySelector("td form:hover, td :checked, td :focus-visible, li :focus-visible") !== null;
 }
 
 // Makes `shown` like `fresh`, and keeps the nodes that stay. Returns whether any part was held back.
@@ -23,7 +23,7 @@ function update(shown, fresh) {
     return false;
   }
   for (const { name } of [...shown.attributes]) {
-    if (!fresh.hasAttribute(name) && name !== "open") shown.removeAttribute(name);
+    if (!fresh.hasAttribute(name) && !["open", "style"].includes(name)) shown.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (shown.getAttribute(name) !== value) shown.setAttribute(name, value);

@@ -53,7 +53,7 @@ pub(super) async fn list(visit: Visit, params: Params) -> Page {
         } }
     };
     let body = html! {
-        header.title { h1 { "Connections" } (search("connections", &params, "Search by program, address or user", &vhost_names(&visit).await?)) }
+        header.title { h1 { "Connections" } (search("connections", &params, "Program, address or user", &vhost_names(&visit).await?)) }
         section.card {
             @if connections.items.is_empty() { (empty(if connections.total == 0 { "No client is connected." } else { "No connection matches." })) } @else {
                 (table(&["Client", "User", "State", "#Channels~", "Node~", "#Open for~"], rows)) (pager("connections", &params, &connections, "connection"))

@@ -43,7 +43,7 @@ pub(super) async fn page(visit: Visit, params: Params) -> Page {
     let body = html! {
         header.title {
             h1 { "Dead letters" @if let Some(name) = params.given("name") { " " span.muted { "in " (name) } } }
-            (search("dead", &params, "Search errors, queues and bodies", &vhost_names(&visit).await?))
+            (search("dead", &params, "Error, queue or body", &vhost_names(&visit).await?))
         }
         section.card hidden[unsorted == 0 && queues.iter().all(|queue| queue.redriving == 0)] {
             @if unsorted > 0 { (progress(format!("Sorting: {} of {} read so far", number(all - unsorted), number(all)), all - unsorted, all)) }
@@ -53,11 +53,12 @@ pub(super) async fn page(visit: Visit, params: Params) -> Page {
             @if !groups.is_empty() || !closed.is_empty() {
                 (table(&["Why", "#Messages", "#Oldest~", "Owner~", ""], rows))
                 @if groups.len() > MOST_GROUPS { footer.pager.muted { "The largest " (MOST_GROUPS) " groups. Search for the others." } }
-            } @else if all == 0 {
+            } @else if unsorted == 0 && params.given("q").is_none() {
                 (empty("There are no dead letters. A job that runs out of attempts shows up here, with its error."))
             } @else {
-                (empty(if params.given("q").is_some() && unsorted == 0 { "No dead letter matches." } else { "Nothing to show yet." }))
+                (empty(if unsorted == 0 { "No dead letter matches." } else { "Nothing to show yet." }))
             }
+            @if queues.len() == DeadLetters::MOST_QUEUES { footer.pager.muted { "Only the " (queues.len()) " fullest queues were read. Search for another by its name." } }
         }
     };
     Ok(visit.live_page(Tab::Dead, "Dead letters", body))

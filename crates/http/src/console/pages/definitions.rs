@@ -13,7 +13,7 @@ use crate::console::layout::{Tab, card, hidden, vhost_choice};
 use crate::console::params::Params;
 use crate::console::visit::Visit;
 use crate::definitions::{LONGEST_FILE, download};
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 use crate::json::Upload;
 
 pub(super) async fn page(visit: Visit) -> Page {
@@ -29,7 +29,8 @@ pub(super) async fn page(visit: Visit) -> Page {
             (hidden(&[("token", &visit.token())]))
             label.wide { "File" input type="file" name="file" accept=".json,application/json" required; }
             label { "Into" (vhost_choice(&vhosts, "", true)) }
-            div.end { button.primary { "Import" } }
+            label.check.wide { input type="checkbox" name="confirmed" value="yes" required; "It may replace passwords, and its policies may remove messages" }
+            div.wide { button.primary { "Import" } }
         }
     };
     Ok(visit.page(Tab::Admin, "Definitions", html! { (visit.admin_tabs("definitions")) div.columns { (card("Export", out)) (card("Import", into)) } }))
@@ -47,6 +48,9 @@ pub(super) async fn import(visit: Visit, request: Request) -> Page {
     let Upload { file, fields } = Upload::read(request, LONGEST_FILE).await?;
     let form = Params(fields);
     visit.check_token(&form)?;
+    if form.get("confirmed") != "yes" {
+        return Err(ApiError::bad("The import was not confirmed."));
+    }
     let skipped = visit.caller.import(file, form.vhost()).await?;
     info!(user = ?visit.caller.account.name, vhost = ?form.get("vhost"), "console: Import");
     let body = html! {

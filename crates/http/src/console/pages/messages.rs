@@ -61,11 +61,11 @@ pub(super) async fn page(visit: Visit, params: Params) -> Page {
         div.scroll { table {
             thead { tr {
                 th.pick { input type="checkbox" data-all aria-label="Select all on this page"; }
-                th { "Message" } th.minor { "Last error" } th.number.minor { "Failures" } th.number { (if state == State::Delayed { "Due" } else { "Age" }) }
+                th { "Message" } th.minor { "Last error" } th.number.minor { "Failures" } th.number { (if state == State::Delayed { "Due" } else { "Arrived" }) }
             } }
             tbody { @for message in &listed { (row(&fields[..3], &visit.here, message)) } }
         } }
-        footer.pager {
+        footer.pager.pinned {
             div.buttons { (buttons(state, is_dead, " selected")) }
             @if after.is_some() { a.button href=(params.link("messages", &[("after", "")])) { "First page" } }
             @if let Some(last) = listed.last().filter(|_| is_cut) { a.button href=(params.link("messages", &[("after", &last.id.to_string())])) { "Next" } }

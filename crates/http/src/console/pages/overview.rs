@@ -13,6 +13,7 @@ use crate::console::words::{self, number};
 use crate::error::ApiError;
 
 const MOST_SHOWN: usize = 8;
+const MOST_LISTED: usize = 200;
 
 pub(super) async fn page(visit: Visit) -> Page {
     let caller = &visit.caller;
@@ -22,7 +23,7 @@ pub(super) async fn page(visit: Visit) -> Page {
         None => caller.broker.status().await,
     };
     let (alerts, advice) = (
-        caller.alerts(&status).await?,
+        caller.alerts(&status, Some(MOST_LISTED)).await?,
         caller.view::<Vec<Advice>>(None, View::Advice).await.unwrap_or_default(),
     );
     let totals = match caller
@@ -78,7 +79,7 @@ pub(super) fn advice_row(advice: &Advice) -> Markup {
 
 fn attention(alerts: &[Alert], advice: &[Advice]) -> Markup {
     let rows = Vec::from_iter(
-        alerts.iter().take(200).map(alert_row).chain(advice.iter().take(200).map(advice_row)),
+        alerts.iter().map(alert_row).chain(advice.iter().take(MOST_LISTED).map(advice_row)),
     );
     let (first, rest) = rows.split_at(rows.len().min(MOST_SHOWN));
     html! {
@@ -86,7 +87,7 @@ fn attention(alerts: &[Alert], advice: &[Advice]) -> Markup {
             @if rows.is_empty() { p.well { "Nothing needs attention." } } @else {
                 h2 { "Needs attention" }
                 ul { @for row in first { (row) } }
-                @if !rest.is_empty() { details { summary { (alerts.len() + advice.len() - first.len()) " more" } ul { @for row in rest { (row) } } } }
+                @if !rest.is_empty() { details { summary { @if alerts.len().max(advice.len()) >= MOST_LISTED { "At least " } (rest.len()) " more" } ul { @for row in rest { (row) } } } }
             }
         }
     }

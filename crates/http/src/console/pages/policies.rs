@@ -36,7 +36,7 @@ pub(super) async fn page(visit: Visit, params: Params) -> Page {
         (visit.admin_tabs("policies"))
         section.card {
             @if policies.items.is_empty() { (empty("There are no policies. One gives settings to all queues whose names match, with no change to any program.")) } @else {
-                (table(&["Policy", "Pattern", "Applies to~", "#Priority~", "Definition", ""], rows)) (pager("policies", &params, &policies, "rule"))
+                (table(&["Policy", "Pattern", "Applies to~", "#Priority~", "Definition~", ""], rows)) (pager("policies", &params, &policies, "policy"))
             }
         }
         @if visit.has(Tag::Policymaker) { div #form { (card(if edited.is_some() { "Change the policy" } else { "Add a policy" }, form(&visit, &names, params.get("vhost"), edited))) } }
@@ -61,7 +61,7 @@ fn row(visit: &Visit, vhost: &str, policy: &Policy) -> Markup {
         tr {
             td.name { (policy.name) (in_vhost(vhost)) @if is_operators { " " (badge("", "operator")) } }
             td.name { code { (policy.pattern) } } td.minor { (applies_to(policy).replace('_', " ")) } td.number.minor { (policy.priority) }
-            td { (facts(entries(&definition))) }
+            td.minor { (facts(entries(&definition))) }
             td.actions { @if visit.has(if is_operators { Tag::Administrator } else { Tag::Policymaker }) {
                 (visit.form("buttons", &which, html! { a.button href={ (link("policies", &which)) "#form" } { "Change" } (button("delete-policy", "danger", "Delete")) }))
             } }

@@ -36,14 +36,14 @@ pub(super) async fn page(visit: Visit, params: Params) -> Page {
             View::Bindings { source: None, destination: Some(Destination::Queue(name.clone())) },
         )
         .await?;
-    let (alerts, advice): (Vec<Alert>, Vec<Advice>) =
-        (caller.view(within, View::Alerts).await?, caller.view(within, View::Advice).await?);
-    let is_here = |queue: &Option<Name>| queue.as_ref() == Some(&name);
+    let (alerts, advice): (Vec<Alert>, Vec<Advice>) = (
+        caller.view(within, View::Alerts { queue: Some(name.clone()), most: None }).await?,
+        caller.view(within, View::Advice).await?,
+    );
     let warnings = alerts
         .iter()
-        .filter(|it| is_here(&it.queue))
         .map(alert_row)
-        .chain(advice.iter().filter(|it| is_here(&it.queue)).map(advice_row));
+        .chain(advice.iter().filter(|it| it.queue.as_ref() == Some(&name)).map(advice_row));
     let warnings = Vec::from_iter(warnings);
 
     let (place, reading) = (

@@ -36,8 +36,8 @@ pub(super) async fn page(visit: Visit, params: Params) -> Page {
     };
     let fields = html! {
         label { "Name" input name="vhost" required maxlength="255" autocapitalize="none"; }
-        label { "Description" input name="description"; }
-        label { "Queues are by default" select name="type" { option { "classic" } option { "quorum" } } }
+        label { "Description" input name="description" placeholder="unchanged"; }
+        label { "Queues are by default" select name="type" { option value="" { "unchanged" } option { "classic" } option { "quorum" } } }
         div.end { (button("set-vhost", "primary", "Save")) }
     };
     let body = html! {
