@@ -27,7 +27,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser};
 use clap_complete::Shell;
 
-use admin::{AdminArgs, bindings, definitions, doctor, exchanges, policies, queues, users, vhosts};
+use admin::{
+    AdminArgs, bindings, definitions, doctor, exchanges, groups, policies, queues, users, vhosts,
+};
 use exit::Status;
 use output::{ReaderGone, note};
 
@@ -51,6 +53,9 @@ enum Command {
     /// Show the queues' depth, age and rates; declare, purge, delete, pause or resume one
     #[command(alias = "queue", after_help = queues::EXAMPLES)]
     Queues(AdminArgs<queues::Args>),
+    /// List, rewind and delete the consumer groups of a stream
+    #[command(after_help = groups::EXAMPLES)]
+    Groups(AdminArgs<groups::Args>),
     /// Show what is wrong, and how to fix it
     #[command(after_help = doctor::EXAMPLES)]
     Doctor(AdminArgs<doctor::Args>),
@@ -117,6 +122,7 @@ fn run() -> anyhow::Result<()> {
         Command::Work(args) => client::block_on(work::run(args)),
         Command::Dead(args) => dead::run(args),
         Command::Queues(args) => args.run(queues::run),
+        Command::Groups(args) => args.run(groups::run),
         Command::Doctor(args) => args.run(doctor::run),
         Command::Exchanges(args) => args.run(exchanges::run),
         Command::Bindings(args) => args.run(bindings::list),

@@ -36,6 +36,7 @@ def free_ports(count):
 class Broker:
     def __init__(self, folder, *flags, amqp="127.0.0.1:0", **variables):
         listeners = [f"--amqp-listen={amqp}", "--http-listen=127.0.0.1:0", "--metrics-listen=127.0.0.1:0"]
+        listeners.append("--sqs-listen=off")
         self.process = subprocess.Popen(
             [os.environ["WARREN"], "serve", *listeners, *flags],
             cwd=folder,

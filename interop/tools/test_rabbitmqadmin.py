@@ -170,8 +170,10 @@ def test_a_protected_vhost_stays(admin):
     assert "shop" not in admin("vhosts list")
 
 
-def test_streams_are_refused(admin):
-    assert "stream" in admin("streams declare --name log --expiration 1D", succeeds=False)
+def test_stream_is_declared(admin, broker):
+    admin("streams declare --name log --expiration 1D")
+    stream = broker.api("GET", "queues/%2F/log")
+    assert (stream["type"], stream["arguments"]["x-max-age"]) == ("stream", "1D")
 
 
 def test_publish_get_and_purge(broker, admin):

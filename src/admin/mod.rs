@@ -1,9 +1,11 @@
 //! The commands that look after a broker through its management API.
 
+mod access_keys;
 pub mod bindings;
 pub mod definitions;
 pub mod doctor;
 pub mod exchanges;
+pub mod groups;
 mod limits;
 mod permissions;
 pub mod policies;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::limits::{self, Holder, Limit};
-use super::{Admin, permissions};
+use super::{Admin, access_keys, permissions};
 use crate::confirm::Confirm;
 use crate::exit::Status;
 use crate::password::NewPassword;
@@ -16,6 +16,7 @@ Examples:
   warren users add mailer --password-file /run/secrets/mailer
   warren users grant mailer --vhost shop --read '^emails$'
   warren users permissions mailer
+  warren users keys add mailer --vhost shop
   warren users limits mailer max-connections=20";
 
 #[derive(clap::Args)]
@@ -70,6 +71,11 @@ enum Command {
     Revoke(permissions::Target),
     /// Show who may do what
     Permissions(permissions::Filter),
+    /// List, add and delete the access keys that sign SQS requests
+    Keys {
+        #[command(subcommand)]
+        command: Option<access_keys::Command>,
+    },
     /// Show or set limits: max-connections and max-channels
     Limits {
         /// [default: every user]
@@ -106,6 +112,7 @@ pub fn run(admin: &Admin, Args { command }: Args) -> Result<()> {
         Command::Grant(grant) => permissions::grant(admin, &grant),
         Command::Revoke(target) => permissions::revoke(admin, &target),
         Command::Permissions(filter) => permissions::list(admin, &filter),
+        Command::Keys { command } => access_keys::run(admin, command),
         Command::Limits { user, changes } => {
             limits::run(admin, Holder::User, user.as_deref(), &changes)
         }

@@ -36,7 +36,7 @@ enum Command {
         /// With commas between
         #[arg(long)]
         tags: Option<String>,
-        /// For a queue that is declared without one: classic, quorum or stream
+        /// For a queue that is declared without one: classic or quorum
         #[arg(long, value_name = "TYPE")]
         default_queue_type: Option<String>,
     },

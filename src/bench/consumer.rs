@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use warren_client::{AmqpUrl, Connection, Event};
-use warren_wire::{Method, Table};
+use warren_wire::{Method, TableBuf, Value};
 
 use super::payload::Payload;
 use super::tally::{Count, Tally};
-use super::workload::Workload;
+use super::workload::{QueueType, Workload};
 
 /// A broker counts in whole milliseconds, and on a clock of its own.
 const EARLINESS_ALLOWED_NS: u64 = 2_000_000;
@@ -24,13 +24,16 @@ impl Consumer {
     pub async fn connect(
         url: &AmqpUrl,
         queues: impl Iterator<Item = String>,
-        Workload { prefetch, retry, .. }: Workload,
+        Workload { prefetch, retry, queue_type, .. }: Workload,
         payload: Payload,
     ) -> Result<Self> {
         let mut connection = Connection::open(url).await?;
         let qos = Method::BasicQos { prefetch_size: 0, prefetch_count: prefetch, global: false };
         connection.call(&qos).await?;
         let acks = prefetch > 0;
+        let arguments = TableBuf::from_iter(
+            (queue_type == QueueType::Stream).then_some(("x-stream-offset", Value::text("first"))),
+        );
         for (index, queue) in queues.enumerate() {
             let consume = Method::BasicConsume {
                 queue: &queue,
@@ -39,7 +42,7 @@ impl Consumer {
                 no_ack: !acks,
                 exclusive: false,
                 no_wait: false,
-                arguments: Table::default(),
+                arguments: arguments.as_table(),
             };
             connection.call(&consume).await?;
         }

@@ -77,7 +77,7 @@ async fn until(
     }
 }
 
-async fn watch_until_complete(workload: &Workload, tally: &Tally) -> Result<()> {
+pub async fn watch_until_complete(workload: &Workload, tally: &Tally) -> Result<()> {
     // It draws on standard error, and only if that is a terminal.
     let bar = ProgressBar::new(BAR_STEPS)
         .with_style(ProgressStyle::with_template("{prefix:14} {bar:30} {msg}")?)

@@ -1,4 +1,4 @@
-//! `warren bench`: loads any AMQP 0-9-1 broker, and reports its rate and latency.
+//! `warren bench`: loads any AMQP 0-9-1 broker or SQS endpoint, and reports its rate and latency.
 
 mod consumer;
 mod interrupt;
@@ -7,6 +7,7 @@ mod payload;
 mod producer;
 mod properties;
 mod report;
+mod sqs;
 mod tally;
 mod topology;
 mod workload;
@@ -37,6 +38,8 @@ pub struct Args {
     broker: BrokerArgs,
     #[command(flatten, next_help_heading = "Changes to every workload")]
     overrides: Overrides,
+    #[command(flatten, next_help_heading = "For the sqs workload")]
+    sqs: sqs::Endpoint,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -45,7 +48,11 @@ pub async fn run(args: Args) -> Result<()> {
     workloads.iter().try_for_each(|workload| workload.check().context(workload.name))?;
     let interrupt = Interrupt::listen()?;
     for (index, workload) in workloads.into_iter().enumerate() {
-        let report = run_one(&url, workload, args.keep, &interrupt).await.context(workload.name)?;
+        let report = match workload.name {
+            workload::SQS => sqs::run(&args.sqs, workload, args.keep, &interrupt).await,
+            _ => run_one(&url, workload, args.keep, &interrupt).await,
+        };
+        let report = report.context(workload.name)?;
         if args.json {
             writeln!(stdout(), "{}", serde_json::to_string(&report)?)?;
         } else if index == 0 {

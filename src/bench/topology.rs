@@ -146,6 +146,7 @@ impl Topology {
         match (self.workload.queue_type, self.workload.priorities) {
             // A quorum queue has priorities unasked, and RabbitMQ refuses the argument there.
             (QueueType::Quorum, _) => of_type("quorum"),
+            (QueueType::Stream, _) => of_type("stream"),
             (QueueType::Classic, 0) => of_type("classic"),
             (QueueType::Classic, levels) => {
                 of_type("classic").with("x-max-priority", Value::I32(levels.into()))

@@ -51,6 +51,8 @@ pub enum Routing {
 pub enum QueueType {
     Classic,
     Quorum,
+    /// Read from its first message, by one consumer
+    Stream,
 }
 
 /// When the producers stop.
@@ -111,8 +113,21 @@ const WORKLOADS: [Workload; 12] = [
     Workload { name: "latency", rate: 5000, ..DURABLE },
 ];
 
-/// What needs Warren's own arguments and headers.
-const FEATURES: [Workload; 4] = [
+pub const SQS: &str = "sqs";
+
+/// Its window and its prefetch are the sizes of its batches.
+const OVER_SQS: Workload = Workload {
+    name: SQS,
+    producers: 32,
+    consumers: 64,
+    confirm_window: 10,
+    prefetch: 10,
+    ..CLASSIC
+};
+
+/// What needs Warren's own arguments and headers, or more than AMQP.
+const FEATURES: [Workload; 5] = [
+    OVER_SQS,
     Workload { name: "delay", delay_ms: 20, ..DURABLE },
     Workload { name: "retry", retry: true, ..DURABLE },
     Workload { name: "deduplication", deduplicate_ms: 60_000, ..DURABLE },
@@ -195,6 +210,19 @@ impl Workload {
 
     /// Refuses a shape that would measure something other than what it says.
     pub fn check(&self) -> Result<()> {
+        let Self { size, producers, consumers, confirm_window, prefetch, length, .. } = *self;
+        let plain =
+            Self { size, producers, consumers, confirm_window, prefetch, length, ..OVER_SQS };
+        ensure!(
+            self.name != SQS
+                || (*self == plain
+                    && [confirm_window, prefetch.into()].iter().all(|it| (1..=10).contains(it))),
+            "it takes only --size, --producers, --consumers, a length, and a --confirm-window and --prefetch of 1 to 10"
+        );
+        ensure!(
+            self.queue_type != QueueType::Stream || self.consumers <= self.queues,
+            "a stream takes one consumer"
+        );
         ensure!(
             !self.retry || self.prefetch > 0,
             "a retry takes a nack, so --prefetch cannot be 0"

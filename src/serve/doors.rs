@@ -9,12 +9,13 @@ use tracing::warn;
 use warren_engine::{Broker, Listener, Listening, Tls};
 
 use super::Settings;
-use super::listen::Bound;
+use super::listen::{Bound, Listen};
 
 #[derive(Clone, Copy)]
 enum Protocol {
     Amqp,
     Http,
+    Sqs,
     Metrics,
 }
 
@@ -32,10 +33,21 @@ impl Door {
             (Protocol::Amqp, true) => ("amqps", "amqp/ssl"),
             (Protocol::Http, false) => ("http", "http"),
             (Protocol::Http, true) => ("https", "https"),
+            (Protocol::Sqs, false) => ("sqs", "sqs"),
+            (Protocol::Sqs, true) => ("sqs+tls", "sqs/ssl"),
             (Protocol::Metrics, false) => ("metrics", "http/prometheus"),
             (Protocol::Metrics, true) => ("metrics+tls", "https/prometheus"),
         }
     }
+}
+
+/// Whoever has not asked for SQS should not be stopped by it, as when a second broker is started.
+fn bind_default_sqs() -> Result<Vec<Bound>> {
+    let listen: Listen = "9324".parse().expect("it is a port");
+    Ok(listen
+        .bind("SQS")
+        .inspect_err(|error| warn!("SQS is not served: {error:#}"))
+        .unwrap_or_default())
 }
 
 pub struct Doors {
@@ -47,12 +59,16 @@ pub struct Doors {
 impl Doors {
     pub fn bind(settings: &Settings, tls: Option<Tls>, for_peers: &[TcpListener]) -> Result<Self> {
         let mut doors = Vec::new();
-        for (protocol, what, listen) in [
-            (Protocol::Amqp, "AMQP", &settings.amqp_listen),
-            (Protocol::Http, "HTTP", &settings.http_listen),
-            (Protocol::Metrics, "metrics", &settings.metrics_listen),
+        for (protocol, sockets) in [
+            (Protocol::Amqp, settings.amqp_listen.bind("AMQP")?),
+            (Protocol::Http, settings.http_listen.bind("HTTP")?),
+            (
+                Protocol::Sqs,
+                settings.sqs_listen.as_ref().map_or_else(bind_default_sqs, |it| it.bind("SQS"))?,
+            ),
+            (Protocol::Metrics, settings.metrics_listen.bind("metrics")?),
         ] {
-            for bound in listen.bind(what)? {
+            for bound in sockets {
                 ensure!(
                     tls.is_some() || !bound.takes_tls,
                     "a tls:// address needs tls_cert and tls_key"
@@ -65,9 +81,6 @@ impl Doors {
             tls.is_none() || doors.iter().any(|door| door.bound.takes_tls),
             "tls_cert is set and no listener takes TLS: write an address as tls://HOST:PORT"
         );
-        if settings.sqs_listen.as_ref().is_some_and(|listen| !listen.is_off()) {
-            warn!("sqs_listen is ignored: this version has no such listener");
-        }
         let for_peers = for_peers.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()?;
         Ok(Self { doors, for_peers, tls })
     }
@@ -109,6 +122,10 @@ impl Doors {
             max_connections: settings.max_connections.get(),
             tls: self.tls.clone(),
         };
+        let sqs = warren_sqs::Server {
+            broker: broker.clone(),
+            max_message_size: max_message_size as usize,
+        };
         let (_on_their_runtime, mut accepting) = (runtime.enter(), Vec::new());
         for Door { protocol, bound, .. } in self.doors {
             let listener =
@@ -116,6 +133,7 @@ impl Doors {
             match protocol {
                 Protocol::Amqp => accepting.push(runtime.spawn(amqp.clone().accept(listener))),
                 Protocol::Http => drop(runtime.spawn(http.clone().serve(listener))),
+                Protocol::Sqs => drop(runtime.spawn(sqs.clone().serve(listener))),
                 Protocol::Metrics => drop(runtime.spawn(http.clone().serve_metrics(listener))),
             }
         }

@@ -39,7 +39,7 @@ pub struct Settings {
     #[arg(long, env = "WARREN_HTTP_LISTEN", value_name = "ADDR", default_value = "15672")]
     pub http_listen: Listen,
 
-    /// Accepted and unused: this version has no SQS API
+    /// The same, for the SQS API [default: 9324, unless that is taken]
     #[arg(long, env = "WARREN_SQS_LISTEN", value_name = "ADDR")]
     pub sqs_listen: Option<Listen>,
 

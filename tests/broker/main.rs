@@ -38,6 +38,8 @@ mod restarts;
 mod retry;
 mod routing;
 mod settings;
+mod sqs;
+mod streams;
 mod tls;
 mod transactions;
 mod triage;

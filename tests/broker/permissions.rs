@@ -76,6 +76,15 @@ const ENDPOINTS: &[(&[Need], &str)] = &[
     ),
     (&[Administrator], "POST rebalance/queues"),
     (
+        &[Administrator],
+        r#"GET access-keys, PUT access-keys/x {"user":"guest","secret":"0123456789abcdef"}, DELETE access-keys/x"#,
+    ),
+    (&[Sight], "GET queues/V/q/groups"),
+    (
+        &[Configure],
+        r#"PUT queues/V/q/groups/g {"offset":0}, DELETE queues/V/q/groups/g, DELETE queues/V/q/redrive"#,
+    ),
+    (
         &[],
         "GET vhosts, GET queues, GET queues/detailed, GET exchanges, GET bindings, GET consumers",
     ),

@@ -8,6 +8,7 @@ use warren_wire::{Refusal, ReplyCode};
 
 use crate::arguments::Resource;
 use crate::ids::NameMap;
+use crate::stream::GROUP_QUEUE;
 use crate::{Name, Pattern};
 
 /// What permissions call the exchange that has no name.
@@ -46,6 +47,20 @@ pub struct PasswordHash {
 impl fmt::Debug for PasswordHash {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_tuple("PasswordHash").field(&self.algorithm).finish_non_exhaustive()
+    }
+}
+
+/// Logs its user in to one vhost, over SQS. A signature can be checked only with the secret itself.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AccessKey {
+    pub user: Name,
+    pub vhost: Name,
+    pub secret: Name,
+}
+
+impl fmt::Debug for AccessKey {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_tuple("AccessKey").field(&self.user).field(&self.vhost).finish_non_exhaustive()
     }
 }
 
@@ -199,6 +214,9 @@ impl Rights {
     }
 
     pub fn allows(&self, access: Access, name: &str) -> bool {
+        // A consumer group's queue holds copies of its stream's messages.
+        let stream = name.strip_prefix(GROUP_QUEUE).and_then(|rest| rest.rsplit_once('/'));
+        let name = stream.map_or(name, |(stream, _)| stream);
         self.by_access[access as usize].matches(if name.is_empty() {
             DEFAULT_EXCHANGE
         } else {

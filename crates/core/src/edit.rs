@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Binding, ExchangeSpec, Limit, Name, PasswordHash, Permissions, Policy, QueueSpec, Tier,
-    TopicPermissions,
+    AccessKey, Binding, ExchangeSpec, Limit, Name, PasswordHash, Permissions, Policy, QueueSpec,
+    Tier, TopicPermissions,
 };
 
 /// Where the last field is an option, `None` deletes. Variants are stored by position.
@@ -75,6 +75,10 @@ pub enum Edit {
     Disconnect {
         whom: Connections,
         reason: String,
+    },
+    AccessKey {
+        id: Name,
+        to: Option<AccessKey>,
     },
 }
 

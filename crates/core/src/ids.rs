@@ -67,11 +67,13 @@ pub enum Rank {
     Delayed(u8),
     /// Dead letters with nowhere to go. They are never delivered.
     Parked,
-    /// The last three hold the queue's own notes, in the form of messages: timers, the errors that
+    /// These three hold the queue's own notes, in the form of messages: timers, the errors that
     /// workers have reported, and the keys of a deduplication window.
     Timers,
     Errors,
     Keys,
+    /// No lane's. It marks what a stream's reader is given, which is not leased.
+    Replay,
 }
 
 impl Rank {
@@ -98,6 +100,7 @@ impl Rank {
             Self::Timers => 513,
             Self::Errors => 514,
             Self::Keys => 515,
+            Self::Replay => 516,
         }
     }
 

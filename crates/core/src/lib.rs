@@ -20,15 +20,17 @@ mod meter;
 mod pattern;
 mod policy;
 mod protocol;
+mod pull;
 mod query;
 mod routing;
 mod seqs;
+mod stream;
 mod triage;
 mod warning;
 
 pub use access::{
-    Actor, Grants, HashAlgorithm, Limit, Limits, PasswordHash, Permissions, Tag, TopicPermissions,
-    User,
+    AccessKey, Actor, Grants, HashAlgorithm, Limit, Limits, PasswordHash, Permissions, Tag,
+    TopicPermissions, User,
 };
 pub use death::{Obituary, with_failures};
 pub use dispatch::{Dispatcher, Load, Loaded, Parked, Room, Source, Ticket, is_standard_exchange};
@@ -51,11 +53,14 @@ pub use protocol::{
     Alarm, Assurance, Call, Command, Consume, DIRECT_REPLY_TO, Delivery, Event, Outcome, Publish,
     Reply, Report, Settle, Transaction,
 };
+pub use pull::{Handle, Handled, LONGEST_HIDING, Pull, Received};
 pub use query::{
     Allowed, ChannelSummary, ConnectionSummary, ConsumerSummary, Directory, ExchangeSummary,
-    Finding, Measure, Query, QueueSummary, Totals, Traffic, View,
+    Finding, GroupSummary, Measure, Outline, Query, QueueSummary, StreamSummary, Totals, Traffic,
+    View,
 };
 pub use seqs::SeqSet;
+pub use stream::{BadOffset, Offset, Place, with_offset};
 pub use triage::{
     BadMessageId, Choice, DeadLetters, DeathGroup, Epitaph, GroupId, Listed, MessageId, State,
     Triage,

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use warren_wire::{Refusal, ReplyCode, Table, TableBuf, Value};
 
-use crate::arguments::{Arguments, Resource, Settings};
+use crate::arguments::{Arguments, MADE_BY_SQS, Resource, STREAM_KEYS, Settings};
+use crate::stream::parse_age;
 use crate::{Name, Pattern};
 
 /// Of two values for one of these, the lower counts.
-const LIMITS: [&str; 12] = [
+const LIMITS: [&str; 13] = [
+    "max-age",
     "message-ttl",
     "expires",
     "max-length",
@@ -25,8 +27,11 @@ const LIMITS: [&str; 12] = [
     "max-wait",
     "group-concurrency",
 ];
-const CHOICES: [&str; 18] = [
+const CHOICES: [&str; 21] = [
     "overflow",
+    "initial-cluster-size",
+    "stream-max-segment-size-bytes",
+    "stream-filter-size-bytes",
     "dead-letter-exchange",
     "dead-letter-routing-key",
     "dead-letter-strategy",
@@ -146,8 +151,12 @@ impl Policies {
         self.0.iter().any(|(pattern, _)| pattern.matches(name))
     }
 
-    pub fn of_queue(&self, name: &str, is_quorum: bool) -> Applied {
-        let own_type = if is_quorum { ApplyTo::QuorumQueues } else { ApplyTo::ClassicQueues };
+    pub fn of_queue(&self, name: &str, kind: &str) -> Applied {
+        let own_type = match kind {
+            "quorum" => ApplyTo::QuorumQueues,
+            "stream" => ApplyTo::Streams,
+            _ => ApplyTo::ClassicQueues,
+        };
         self.choose(name, &[ApplyTo::All, ApplyTo::Queues, own_type])
     }
 
@@ -186,29 +195,34 @@ impl Applied {
         &'a self,
         arguments: Table<'a>,
     ) -> impl Iterator<Item = (&'static str, Value<'a>, Provenance)> {
-        let is_quorum = arguments.get("x-queue-type") == Some(Value::text("quorum"));
-        queue_keys().filter_map(move |key| {
-            let [policy, operator] = [&self.policy, &self.operator]
-                .map(|it| it.as_ref()?.definition.as_table().get(key));
-            let mut weakest_first = [
-                policy.zip(Some(Provenance::Policy)),
-                arguments.get(argument_of(key.as_bytes())).zip(Some(Provenance::Argument)),
-                operator.zip(Some(Provenance::OperatorPolicy)),
-            ];
-            // As in RabbitMQ.
-            if is_quorum && key == "overflow" {
-                weakest_first.swap(0, 1);
-            }
-            let given = weakest_first.into_iter().flatten().rev();
-            // Only a delivery limit can be negative, which is none.
-            let height =
-                |value: &Value| value.as_number().filter(|it| *it >= 0.0).unwrap_or(f64::MAX);
-            let is_limit = LIMITS.contains(&key);
-            let winner = given.reduce(|best, next| {
-                if is_limit && height(&next.0) < height(&best.0) { next } else { best }
-            });
-            winner.map(|(value, provenance)| (key, value, provenance))
-        })
+        let [is_quorum, is_stream] = ["quorum", "stream"]
+            .map(|kind| arguments.get("x-queue-type") == Some(Value::text(kind)));
+        queue_keys().filter(move |key| !is_stream || STREAM_KEYS.contains(key)).filter_map(
+            move |key| {
+                let [policy, operator] = [&self.policy, &self.operator]
+                    .map(|it| it.as_ref()?.definition.as_table().get(key));
+                let mut weakest_first = [
+                    policy.zip(Some(Provenance::Policy)),
+                    arguments.get(argument_of(key.as_bytes())).zip(Some(Provenance::Argument)),
+                    operator.zip(Some(Provenance::OperatorPolicy)),
+                ];
+                // As in RabbitMQ.
+                if is_quorum && key == "overflow" {
+                    weakest_first.swap(0, 1);
+                }
+                let given = weakest_first.into_iter().flatten().rev();
+                // Only a delivery limit can be negative, which is none.
+                let height = |value: &Value| {
+                    let age = || Some(parse_age(value.as_str()?)? as f64);
+                    value.as_number().or_else(age).filter(|it| *it >= 0.0).unwrap_or(f64::MAX)
+                };
+                let is_limit = LIMITS.contains(&key);
+                let winner = given.reduce(|best, next| {
+                    if is_limit && height(&next.0) < height(&best.0) { next } else { best }
+                });
+                winner.map(|(value, provenance)| (key, value, provenance))
+            },
+        )
     }
 
     /// `None` if the queue's own arguments stand as they are.
@@ -217,7 +231,11 @@ impl Applied {
         let merged = self.in_force(own).map(|(key, value, _)| (argument_of(key.as_bytes()), value));
         Some(
             merged
-                .chain(own.get("x-queue-type").map(|kind| (b"x-queue-type".into(), kind)))
+                .chain(
+                    ["x-queue-type", MADE_BY_SQS]
+                        .into_iter()
+                        .filter_map(|key| Some((key.into(), own.get(key)?))),
+                )
                 .collect(),
         )
     }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use warren_wire::{Refusal, ReplyCode, TableBuf};
 
 use crate::{
-    Binding, ChannelId, ConsumerId, Due, Edit, Edited, ExchangeSpec, LaneId, Listed, Login, Millis,
-    Name, Notice, QueueSpec, Run, Seq, Triage,
+    Binding, ChannelId, ConsumerId, Due, Edit, Edited, ExchangeSpec, Handled, LaneId, Listed,
+    Login, Millis, Name, Notice, Place, Pull, QueueId, QueueSpec, Received, Run, Seq, Triage,
 };
 
 /// The pseudo-queue of direct reply-to, and the start of the name of each real one.
@@ -180,6 +180,16 @@ pub enum Call {
     },
     /// All of them are made, in one batch, or none.
     Edit(Vec<Edit>),
+    /// Sets some of a queue's arguments, and removes those that are void.
+    AmendQueue {
+        name: Name,
+        changes: TableBuf,
+    },
+    /// As after a `Get`, the session sends no other call until it has the reply.
+    Pull {
+        queue: Name,
+        pull: Pull,
+    },
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -260,6 +270,16 @@ pub enum Reply {
     Empty,
     Listed(Vec<Listed>),
     Edited(Edited),
+    Received(Vec<Received>),
+    Handled(Vec<Handled>),
+    /// The stream of a new reader, and where it starts.
+    Reading(QueueId, Place),
+}
+
+impl Reply {
+    pub(crate) fn reading(&self) -> Option<(QueueId, Place)> {
+        if let Self::Reading(stream, place) = self { Some((*stream, *place)) } else { None }
+    }
 }
 
 /// Consecutive messages of one lane, leased to a channel unless it asked for no acks.

@@ -2,15 +2,16 @@
 //! asked.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use warren_wire::{Refusal, TableBuf};
 
 use crate::{
-    Actor, Advice, Alarm, Alert, Applied, Assurance, BatchNo, Binding, ChannelId, Client, Consume,
-    Count, DeadLetters, Depth, Destination, Drops, ExchangeSpec, Grants, Histogram, Millis, Name,
-    NodeId, QueueId, QueueSpec, Reading, User, VhostSettings,
+    AccessKey, Actor, Advice, Alarm, Alert, Applied, Assurance, BatchNo, Binding, ChannelId,
+    Client, Consume, Count, DeadLetters, Depth, Destination, Drops, ExchangeSpec, Grants,
+    Histogram, Millis, Name, NodeId, QueueId, QueueSpec, Reading, Seq, User, VhostSettings,
 };
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -19,8 +20,13 @@ pub enum Query {
     Committed,
     /// For a login.
     User(Name),
+    AccessKey(Name),
     /// Of one vhost, or of all that the actor may see.
-    View { actor: Actor, vhost: Option<Name>, view: View },
+    View {
+        actor: Actor,
+        vhost: Option<Name>,
+        view: View,
+    },
 }
 
 /// An option in one of these narrows it.
@@ -79,12 +85,21 @@ pub enum View {
         name: Option<Name>,
     },
     Grants,
+    AccessKeys,
     GlobalParameters,
     Alerts {
         queue: Option<Name>,
         most: Option<usize>,
     },
     Advice,
+    /// These two need no tag, and show only the queues that the actor can do something with.
+    Outline {
+        queue: Name,
+    },
+    QueueNames {
+        prefix: Name,
+        dying_into: Option<Name>,
+    },
 }
 
 /// A number that queues can be sorted by.
@@ -137,7 +152,9 @@ findings! {
     Users(Vec<(Name, User)>),
     Grants(Vec<(Name, Grants)>),
     GlobalParameters(BTreeMap<Name, String>),
-    Route(Vec<Name>),
+    Names(Vec<Name>),
+    Outline(Option<Outline>),
+    AccessKeys(Vec<(Name, AccessKey)>),
     DeadLetters(Vec<DeadLetters>),
     Allowed(Allowed),
     Alerts(Vec<Alert>),
@@ -150,6 +167,37 @@ pub struct Allowed {
     pub read: bool,
     /// Through the default exchange.
     pub publish: bool,
+}
+
+/// What a client needs to know of a queue.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Outline {
+    pub arguments: TableBuf,
+    pub depth: Depth,
+    /// These are as policies have left them.
+    pub message_ttl: Option<Millis>,
+    pub visibility_timeout: Option<Millis>,
+    pub delivery_limit: u32,
+    /// If it is reached by name, through the default exchange.
+    pub dead_letter_queue: Option<Name>,
+    pub redriving: u64,
+    pub not_redriven: u64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StreamSummary {
+    pub offsets: Range<Seq>,
+    pub groups: Vec<GroupSummary>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GroupSummary {
+    pub name: Name,
+    pub queue: Name,
+    /// What it has yet to ack, with those that its filter may yet pass over.
+    pub lag: u64,
+    pub parked: u64,
+    pub consumers: u32,
 }
 
 /// Of one vhost.
@@ -218,6 +266,7 @@ pub struct QueueSummary {
     pub drops: Drops,
     /// `None` until it has had any.
     pub traffic: Option<Box<Traffic>>,
+    pub stream: Option<Box<StreamSummary>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::{LaneId, Millis, Name, Obituary, QueueId, Rank, Run, Seq};
+use crate::{LaneId, Millis, Name, Obituary, Offset, QueueId, Rank, Run, Seq};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Triage {
@@ -29,6 +29,18 @@ pub enum Triage {
         choice: Choice,
     },
     Pause(bool),
+    /// A redrive of all that is ready, which no other may join. With no queue, each goes back.
+    Move {
+        to: Option<Name>,
+        rate: Option<u32>,
+    },
+    /// Leaves in place what a redrive has yet to move, and is answered with how many that is.
+    StopRedrive,
+    /// Moves a consumer group of this stream or, with no offset, deletes it.
+    Group {
+        name: Name,
+        to: Option<Offset>,
+    },
 }
 
 /// Which of the messages in a state.

@@ -40,6 +40,11 @@ impl Link {
         self.in_flight == 0 || (self.in_flight < SESSION_CREDIT && node_allows)
     }
 
+    /// Whether some of what it has published still takes up the node's credit.
+    pub(crate) fn has_in_flight(&self) -> bool {
+        self.in_flight > 0
+    }
+
     /// Whether the session's publishes wait for an alarm to end.
     pub fn is_blocked(&self) -> bool {
         self.is_blocked

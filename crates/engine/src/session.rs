@@ -81,21 +81,40 @@ impl Session {
         }
     }
 
-    /// Of one message. Returns once that is confirmed.
-    pub async fn publish(&mut self, publish: Publish) -> Result<Fate, RequestError> {
-        let publish = Publish { channel: Self::CHANNEL, mandatory: true, confirm: true, ..publish };
-        self.link.send(vec![Command::Publish(publish)]);
-        let mut fate = Fate::Stored;
-        loop {
+    /// They are mandatory, and ask for confirms. Returns the fate of each message.
+    pub async fn publish(&mut self, publishes: Vec<Publish>) -> Result<Vec<Fate>, RequestError> {
+        let (mut fates, mut returned) = (Vec::new(), 0);
+        let all = publishes.iter().map(|it| it.run.count as usize).sum();
+        self.link.send(publishes.into_iter().map(Command::Publish).collect());
+        // The credit comes last, and an idle session would hold on to it.
+        while fates.len() < all || self.link.has_in_flight() {
             match self.next().await? {
-                Event::Return { .. } => fate = Fate::Unroutable,
-                Event::Confirm { stored, .. } => {
-                    return Ok(if stored { fate } else { Fate::Refused });
+                Event::Return { run, .. } => returned += run.count,
+                Event::Confirm { count, stored, .. } => {
+                    let fate = |at| {
+                        if at < returned {
+                            Fate::Unroutable
+                        } else if stored {
+                            Fate::Stored
+                        } else {
+                            Fate::Refused
+                        }
+                    };
+                    fates.extend((0..count).map(fate));
+                    returned -= returned.min(count);
                 }
                 Event::PublishRefused { refusal, .. } => return Err(refusal.into()),
                 _ => {}
             }
         }
+        Ok(fates)
+    }
+
+    /// For one that has been idle: whether the broker has closed it meanwhile.
+    pub fn has_ended(&mut self) -> bool {
+        self.unawaited == 0
+            && std::iter::from_fn(|| self.link.try_next())
+                .any(|event| matches!(event, Event::Closed(_)))
     }
 
     /// For what a [`Call::Get`] has brought. A [`Call::Close`] waits until it is logged.

@@ -12,12 +12,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use tracing::{info, warn};
 use warren_core::{Call, Edit, Edited, Finding, Name, Reply, Tag, View};
-use warren_engine::{Account, Broker, Credentials, LoginError, Session};
+use warren_engine::{Account, Broker, Credentials, LoginError, Peer, Session};
 use warren_wire::Refusal;
 
 use crate::Server;
 use crate::error::{ApiError, Result};
-use crate::server::Peer;
 
 /// A user who may use the API.
 #[derive(Clone)]

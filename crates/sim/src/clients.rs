@@ -6,10 +6,12 @@ use bytes::BytesMut;
 use fastrand::Rng;
 use warren_core::{
     Actor, Binding, Call, Choice, Command, Consume, ConsumerId, Delivery, Destination, Due, Event,
-    Login, Message, Outcome, Publish, QueueSpec, Reply, Run, Settle, State, Transaction, Triage,
+    Login, Message, Millis, Outcome, Publish, QueueSpec, Reply, Run, Settle, State, Transaction,
+    Triage,
 };
 use warren_wire::{Properties, TableBuf, Value};
 
+use crate::borrowers::{Hidden, Puller, Readers};
 use crate::model::{MessageId, Model, Queue, RETRY_DELAY, body, group_of};
 use crate::node::SEGMENT_LEN;
 
@@ -22,8 +24,14 @@ const MOST_UNCREDITED: u64 = 4 * SEGMENT_LEN;
 enum Awaited {
     Nothing,
     Get(Queue),
+    /// Asked for at this time.
+    Receive(Millis),
+    Delete(Vec<Hidden>),
     Purge(Vec<MessageId>),
-    Commit { published: Vec<MessageId>, acked: Vec<(Queue, MessageId)> },
+    Commit {
+        published: Vec<MessageId>,
+        acked: Vec<(Queue, MessageId)>,
+    },
 }
 
 struct Held {
@@ -41,6 +49,9 @@ pub struct Client {
     consumers: BTreeMap<ConsumerId, Queue>,
     active: Vec<ConsumerId>,
     held: Vec<Held>,
+    puller: Puller,
+    readers: Readers,
+    has_deleted_stream: bool,
     pub has_connected: bool,
     pub received: u64,
     pub was_blocked: bool,
@@ -66,6 +77,10 @@ fn arguments(queue: Queue) -> TableBuf {
         ],
         Queue::Timed => vec![("x-visibility-timeout", Value::U16(700))],
         Queue::Parking => vec![("x-delivery-limit", Value::U8(1))],
+        Queue::Pulled => {
+            vec![("x-group-header", Value::text("group")), ("x-delivery-limit", Value::I8(-1))]
+        }
+        Queue::Logged => vec![("x-queue-type", Value::text("stream"))],
         _ => Vec::new(),
     };
     TableBuf::from_iter(fields)
@@ -74,7 +89,7 @@ fn arguments(queue: Queue) -> TableBuf {
 fn properties(queue: Queue, id: MessageId) -> Vec<u8> {
     let header = match queue {
         Queue::Unique => Some(("x-deduplication-header", Value::U32(id as u32))),
-        Queue::Grouped => Some(("group", Value::U32(group_of(id) as u32))),
+        Queue::Grouped | Queue::Pulled => Some(("group", Value::U32(group_of(id) as u32))),
         _ => None,
     };
     let headers = header.map(|header| TableBuf::from_iter([header]));
@@ -94,6 +109,9 @@ impl Client {
             consumers: BTreeMap::new(),
             active: Vec::new(),
             held: Vec::new(),
+            puller: Puller::default(),
+            readers: Readers::default(),
+            has_deleted_stream: false,
             has_connected: false,
             received: 0,
             was_blocked: false,
@@ -140,7 +158,7 @@ impl Client {
 
     /// `appetite` is how likely, of 100, the client is to publish rather than to consume.
     pub fn act(&mut self, rng: &mut Rng, model: &mut Model, appetite: u32) {
-        if matches!(self.awaited.back(), Some(Awaited::Get(_))) {
+        if matches!(self.awaited.back(), Some(Awaited::Get(_) | Awaited::Receive(_))) {
             return;
         }
         let consumed = *rng.choice(Queue::CONSUMED).expect("there are queues");
@@ -163,6 +181,21 @@ impl Client {
                 self.commands.push(Command::Publish(publish));
             }
             (false, 24..26) => self.redrive(),
+            (false, 26..32) => self.call(Puller::receive(rng), Awaited::Receive(model.now)),
+            (false, 32..42) => {
+                let (call, deleted) = self.puller.settle(rng, model);
+                self.call(call, Awaited::Delete(deleted));
+            }
+            (false, 42..44) => {
+                let offset =
+                    rng.choice(["first", "last", "next", "5s"]).expect("there are choices");
+                let reader = self.subscribe(
+                    Queue::Logged,
+                    5,
+                    TableBuf::from_iter([("x-stream-offset", Value::text(offset))]),
+                );
+                self.readers.0.insert(reader, None);
+            }
             (false, 0..8) => {
                 self.consume(consumed, rng.choice([0, 1, 5, 40]).expect("there are choices"))
             }
@@ -171,7 +204,7 @@ impl Client {
                     self.call(Call::Cancel { consumer }, Awaited::Nothing);
                 }
             }
-            (false, 16..24) => self.call(
+            (false, 16..24) if consumed != Queue::Logged => self.call(
                 Call::Get { queue: consumed.name().into(), no_ack: false },
                 Awaited::Get(consumed),
             ),
@@ -257,7 +290,30 @@ impl Client {
         self.call(Call::Triage { queue: Queue::Parking.name().into(), triage }, Awaited::Nothing);
     }
 
+    /// Nothing else empties it.
+    pub fn delete_stream(&mut self) {
+        self.has_deleted_stream = true;
+        self.call(
+            Call::DeleteQueue {
+                name: Queue::Logged.name().into(),
+                if_unused: false,
+                if_empty: false,
+            },
+            Awaited::Nothing,
+        );
+    }
+
     pub fn consume(&mut self, queue: Queue, prefetch: u16) {
+        let group = [("x-stream-group", "all"), ("x-stream-offset", "first")]
+            .map(|(key, text)| (key, Value::text(text)));
+        self.subscribe(
+            queue,
+            prefetch,
+            group.into_iter().filter(|_| queue == Queue::Logged).collect(),
+        );
+    }
+
+    fn subscribe(&mut self, queue: Queue, prefetch: u16, arguments: TableBuf) -> ConsumerId {
         let consumer = ConsumerId(self.consumers.len() as u64);
         self.consumers.insert(consumer, queue);
         self.active.push(consumer);
@@ -268,9 +324,10 @@ impl Client {
             tag: Default::default(),
             no_ack: false,
             exclusive: false,
-            arguments: TableBuf::default(),
+            arguments,
         };
         self.call(Call::Consume(consume), Awaited::Nothing);
+        consumer
     }
 
     fn settle_one(&mut self, rng: &mut Rng, model: &mut Model) {
@@ -303,6 +360,24 @@ impl Client {
 
     pub fn take_event(&mut self, event: Event, model: &mut Model) {
         match event {
+            Event::Deliver { consumer, delivery, .. } if self.readers.0.contains_key(&consumer) => {
+                self.readers.take(consumer, &delivery, model);
+                let (seqs, body_bytes) = (
+                    delivery.first..delivery.first + u64::from(delivery.run.count),
+                    delivery.run.body_bytes.into(),
+                );
+                let ack = Settle {
+                    channel: CHANNEL,
+                    consumer: Some(consumer),
+                    lane: delivery.lane,
+                    failures: 0,
+                    seqs,
+                    body_bytes,
+                    outcome: Outcome::Ack,
+                };
+                self.commands.extend([Command::Settle(ack), Command::Drained(delivery.cost())]);
+            }
+            Event::Cancelled { .. } if self.has_deleted_stream => {}
             Event::Deliver { consumer, delivery, .. } => {
                 self.receive(self.consumers[&consumer], Some(consumer), delivery, model)
             }
@@ -324,7 +399,16 @@ impl Client {
                         published.into_iter().for_each(|id| model.confirm(Queue::Atomic, id));
                         acked.into_iter().for_each(|(queue, id)| model.removed_for_good(queue, id));
                     }
-                    (Awaited::Nothing | Awaited::Get(_), _) => {}
+                    (Awaited::Receive(asked_at), Reply::Received(all)) => {
+                        self.puller.take(all, asked_at, model)
+                    }
+                    (Awaited::Delete(all), _) => {
+                        let now = model.now;
+                        all.iter()
+                            .filter(|it| now < it.until)
+                            .for_each(|it| model.removed_for_good(Queue::Pulled, it.id));
+                    }
+                    (Awaited::Nothing | Awaited::Get(_) | Awaited::Receive(_), _) => {}
                 }
             }
             Event::Credit(cost) => self.uncredited -= cost,

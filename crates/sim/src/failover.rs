@@ -86,6 +86,9 @@ impl Cluster {
         (0..STEPS).for_each(|_| self.step());
         self.has_room = true;
         self.settle_down();
+        // Long polls end.
+        self.now += 1000;
+        self.settle_down();
         for node in &self.nodes {
             assert!(node.clients.values().all(Client::is_answered), "a command was never answered");
         }
@@ -315,6 +318,11 @@ impl Cluster {
             self.now += 100_000;
             self.settle_down();
         }
+        let Node { gateway, clients, .. } = &mut self.nodes[0];
+        let client = clients.get_mut(&session).expect("connected");
+        client.delete_stream();
+        gateway.send(session, client.take_commands());
+        self.settle_down();
         self.drop_client(0, session);
         // A purge takes whatever is there when it arrives, which no client can tell.
         self.model.purge(Queue::Purged);

@@ -4,6 +4,7 @@
 //!
 //! One seed decides everything, so the seed of a failure replays it.
 
+mod borrowers;
 mod clients;
 mod disk;
 mod failover;

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use warren_core::Millis;
+use warren_core::{Handle, Millis};
 
 /// The queues, by what is done with them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -30,6 +30,10 @@ pub enum Queue {
     Timed,
     /// Its messages are parked at their second failure, and redriven.
     Parking,
+    /// Until the end its messages are hidden and deleted by handle, as over SQS.
+    Pulled,
+    /// A stream. Its consumers are one group, and it has readers too.
+    Logged,
 }
 
 pub const RETRY_DELAY: Millis = 300;
@@ -39,7 +43,8 @@ pub fn group_of(id: MessageId) -> u64 {
 }
 
 impl Queue {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 15] = [
+        Self::Pulled,
         Self::Atomic,
         Self::Purged,
         Self::Plain,
@@ -53,8 +58,9 @@ impl Queue {
         Self::Grouped,
         Self::Timed,
         Self::Parking,
+        Self::Logged,
     ];
-    pub const CONSUMED: &[Self] = Self::ALL.split_at(2).1;
+    pub const CONSUMED: &[Self] = Self::ALL.split_at(3).1;
 
     pub fn name(self) -> String {
         format!("{self:?}")
@@ -92,6 +98,8 @@ struct Stored {
     /// It must not be delivered before either time. A crash may undo the nack behind the second.
     due: Millis,
     retry_at: Millis,
+    /// The most failures that it has been pulled with.
+    attempt: Option<u32>,
 }
 
 struct Published {
@@ -109,6 +117,7 @@ pub struct Model {
     together: Vec<Vec<(Queue, MessageId)>>,
     /// Once part of the log is lost, a message may have died and yet be alive.
     forgives_doubles: bool,
+    offsets: BTreeMap<u64, MessageId>,
 }
 
 fn all_of(queue: Queue) -> RangeInclusive<(Queue, MessageId)> {
@@ -149,6 +158,41 @@ impl Model {
             .unwrap_or_else(|| panic!("message {id} was never published to {queue:?}"))
     }
 
+    fn recognise(&self, queue: Queue, received: &[u8]) -> MessageId {
+        let id =
+            MessageId::from_le_bytes(*received.first_chunk().expect("a body starts with its id"));
+        let len = self.published.get(id as usize).expect("a delivered message was published").len;
+        assert!(received == body(id, len), "message {id} came out of {queue:?} changed");
+        id
+    }
+
+    /// It stays hidden until then, whatever crashes.
+    pub fn pull(&mut self, handle: Handle, received: &[u8], until: Millis) -> MessageId {
+        let id = self.recognise(Queue::Pulled, received);
+        let attempt = self.copy(Queue::Pulled, id).attempt;
+        assert_ne!(
+            attempt,
+            Some(handle.failures),
+            "message {id} was pulled twice under one handle"
+        );
+        // An answer may take longer than the hiding that it tells of.
+        if attempt < Some(handle.failures) {
+            self.deliver(Queue::Pulled, handle.id.seq, received, handle.failures > 0);
+            let copy = self.copy(Queue::Pulled, id);
+            (copy.leased, copy.due, copy.attempt) = (false, until, Some(handle.failures));
+        }
+        id
+    }
+
+    pub fn read(&mut self, offset: u64, received: &[u8]) {
+        let id = self.recognise(Queue::Logged, received);
+        assert_eq!(
+            *self.offsets.entry(offset).or_insert(id),
+            id,
+            "offset {offset} has had two messages"
+        );
+    }
+
     pub fn deliver(
         &mut self,
         queue: Queue,
@@ -156,10 +200,7 @@ impl Model {
         received: &[u8],
         redelivered: bool,
     ) -> MessageId {
-        let id =
-            MessageId::from_le_bytes(*received.first_chunk().expect("a body starts with its id"));
-        let len = self.published.get(id as usize).expect("a delivered message was published").len;
-        assert!(received == body(id, len), "message {id} came out of {queue:?} changed");
+        let id = self.recognise(queue, received);
         if self.forgives_doubles {
             return id;
         }

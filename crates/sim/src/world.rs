@@ -152,6 +152,8 @@ impl World {
             other => return other,
         }
         self.disk.enlarge();
+        // Salvage ends every hiding.
+        self.now += 60_000;
         let salvaged = warren_store::verify(disk.clone(), true, |_| {})?;
         assert_eq!(
             warren_store::verify(disk, false, |_| {})?.damage,
@@ -321,12 +323,15 @@ impl World {
         Queue::ALL
             .into_iter()
             .for_each(|queue| self.clients.get_mut(&id).expect("connected").consume(queue, 50));
-        let (mut quiet_rounds, mut has_redriven) = (0, false);
+        let (mut quiet_rounds, mut has_redriven, mut has_deleted) = (0, false, false);
         while quiet_rounds < 12 {
             let client = self.clients.get_mut(&id).expect("connected");
             client.ack_all(&mut self.model);
             if quiet_rounds == 2 && !std::mem::replace(&mut has_redriven, true) {
                 client.redrive();
+            }
+            if quiet_rounds == 8 && !std::mem::replace(&mut has_deleted, true) {
+                client.delete_stream();
             }
             self.node.dispatcher.handle(id, client.take_commands());
             self.node.dispatch(self.now);

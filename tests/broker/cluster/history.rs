@@ -16,6 +16,10 @@ pub enum Queue {
     Deduplicated,
     /// One message of a group is in flight at a time.
     Grouped,
+    /// It is sent to and received from over SQS.
+    Pulled,
+    /// A stream, with one consumer group and some readers.
+    Streamed,
 }
 
 /// A publisher sends to one queue, and numbers its messages from 0. It lasts for one connection,
@@ -43,6 +47,12 @@ pub enum Seen {
     },
     /// The ack is about to be sent.
     Done(Job),
+    /// By a reader of the stream.
+    Read {
+        expected: i64,
+        offset: i64,
+        job: Option<Job>,
+    },
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -58,6 +68,8 @@ pub enum Breach {
     StoredTwice(Job),
     /// It came before the one ahead of it in its group was done.
     OutOfTurn(Job),
+    /// A reader did not get the offset after its last, or two disagree on what is there.
+    Misread(i64),
 }
 
 /// For a history that ends with every queue drained.
@@ -70,11 +82,18 @@ pub fn check(history: &[Seen]) -> Vec<Breach> {
     let (mut delivered, mut unflagged, mut had) = (HashSet::new(), HashSet::new(), HashSet::new());
     let (mut latest, mut furthest) = (HashMap::new(), BTreeMap::new());
     let (mut senders, mut done) = (HashMap::new(), HashSet::new());
+    let mut by_offset = HashMap::new();
     for seen in history {
         match *seen {
             Seen::Sent(job) => drop(sent.insert(job)),
             Seen::Confirmed(job) => confirmed.push(job),
             Seen::Nacked(job) => breaches.push(Breach::Nacked(job)),
+            Seen::Read { expected, offset, job } => {
+                let is_right = offset == expected
+                    && job.is_some()
+                    && *by_offset.entry(offset).or_insert(job) == job;
+                breaches.extend((!is_right).then_some(Breach::Misread(offset)));
+            }
             Seen::Done(job) => drop(done.insert(job)),
             Seen::Delivered { consumer, job: Some(job), redelivered, sender, is_due }
                 if sent.contains(&job) =>
@@ -180,6 +199,16 @@ mod tests {
             let breaches = check_deliveries(&[first, (7, 0, false)]);
             assert_eq!(breaches, [Breach::RepeatedUnflagged(job(0))]);
         }
+    }
+
+    #[test]
+    fn finds_a_skipped_offset_and_one_that_names_two_messages() {
+        let read =
+            |expected, offset, number| Seen::Read { expected, offset, job: Some(job(number)) };
+        assert_eq!(
+            check(&[read(0, 0, 0), read(0, 0, 0), read(1, 2, 2), read(0, 0, 1)]),
+            [Breach::Misread(2), Breach::Misread(0)]
+        );
     }
 
     #[test]

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use lapin::BasicProperties;
-use lapin::message::Delivery;
 use lapin::options::BasicNackOptions;
 use lapin::types::FieldTable;
 use parking_lot::Mutex;
@@ -18,14 +17,14 @@ use crate::support::{
     unix_millis,
 };
 
-const QUEUES: [Queue; 5] =
-    [Queue::Plain, Queue::Kept, Queue::Timed, Queue::Deduplicated, Queue::Grouped];
+const QUEUES: [Queue; 6] =
+    [Queue::Streamed, Queue::Plain, Queue::Kept, Queue::Timed, Queue::Deduplicated, Queue::Grouped];
 /// The pace of every publisher but the plain queue's.
-const TRICKLE: Duration = Duration::from_millis(20);
+pub const TRICKLE: Duration = Duration::from_millis(20);
 
 const CONFIRM_WINDOW: usize = 20;
 const MOST_BACKLOG: u64 = 5_000;
-const RECONNECT_AFTER: Duration = Duration::from_millis(20);
+pub const RECONNECT_AFTER: Duration = Duration::from_millis(20);
 
 /// What one node's clients have seen. Confirms and deliveries are those of the plain queue.
 #[derive(Clone, Default)]
@@ -55,13 +54,14 @@ pub struct Load {
 }
 
 impl Queue {
-    fn name(self) -> String {
+    pub fn name(self) -> String {
         format!("{self:?}").to_lowercase()
     }
 
     fn arguments(self) -> FieldTable {
         match self {
-            Self::Plain | Self::Kept => FieldTable::default(),
+            Self::Plain | Self::Kept | Self::Pulled => FieldTable::default(),
+            Self::Streamed => arguments([("x-queue-type", string("stream"))]),
             Self::Timed => arguments([
                 ("x-visibility-timeout", 500.into()),
                 ("x-delayed-retry-min", 50.into()),
@@ -87,7 +87,7 @@ impl Queue {
 
 fn properties(Job { queue, publisher, number }: Job, sender: u32) -> BasicProperties {
     let feature = match queue {
-        Queue::Plain | Queue::Kept => None,
+        Queue::Plain | Queue::Kept | Queue::Pulled | Queue::Streamed => None,
         Queue::Timed => {
             Some(("x-opt-delivery-time", (unix_millis() + fastrand::i64(0..1500)).into()))
         }
@@ -101,22 +101,21 @@ fn properties(Job { queue, publisher, number }: Job, sender: u32) -> BasicProper
 }
 
 /// Of many lengths, and checkable by its first line alone.
-fn body(Job { publisher, number, .. }: Job) -> Vec<u8> {
+pub fn body(Job { publisher, number, .. }: Job) -> Vec<u8> {
     let line = format!("{publisher} {number}\n");
     line.repeat(1 + number as usize * 37 % 300).into()
 }
 
-fn job_in(queue: Queue, delivery: &Delivery) -> Option<Job> {
-    let (publisher, number) =
-        str::from_utf8(&delivery.data).ok()?.lines().next()?.split_once(' ')?;
+pub fn job_in(queue: Queue, data: &[u8]) -> Option<Job> {
+    let (publisher, number) = str::from_utf8(data).ok()?.lines().next()?.split_once(' ')?;
     let job = Job { queue, publisher: publisher.parse().ok()?, number: number.parse().ok()? };
-    (delivery.data == body(job)).then_some(job)
+    (data == body(job)).then_some(job)
 }
 
 impl Load {
     pub async fn start(cluster: &Cluster) -> Self {
         let client = cluster[0].client().await;
-        for queue in QUEUES {
+        for queue in QUEUES.into_iter().chain([Queue::Pulled]) {
             client.declare_with(&queue.name(), queue.arguments()).await;
         }
         client.close().await;
@@ -125,6 +124,9 @@ impl Load {
         for node in 0..SPARE {
             let seat =
                 Seat { node, places: cluster[node].places.clone(), record: load.record.clone() };
+            load.publishers.spawn(seat.clone().keep_sending());
+            load.workers.spawn(seat.clone().keep_receiving());
+            load.workers.spawn(seat.clone().keep_reading());
             for queue in QUEUES {
                 load.publishers.spawn(seat.clone().keep_publishing(queue));
                 if queue != Queue::Kept {
@@ -171,7 +173,12 @@ impl Load {
                 .as_array()
                 .unwrap()
                 .iter()
-                .flat_map(|it| [&it["messages"], &it["messages_delayed"]])
+                .flat_map(|it| {
+                    [
+                        it.pointer("/groups/0/lag").unwrap_or(&it["messages"]),
+                        &it["messages_delayed"],
+                    ]
+                })
                 .map(|count| count.as_u64().unwrap())
                 .sum::<u64>()
         };
@@ -192,28 +199,36 @@ impl Load {
 }
 
 #[derive(Clone)]
-struct Seat {
+pub struct Seat {
     node: usize,
-    places: Places,
+    pub places: Places,
     record: Shared,
 }
 
 impl Seat {
-    async fn connect(&self) -> (Client, u32) {
+    pub async fn connect(&self) -> (Client, u32) {
         loop {
             if let Some(address) = self.places.address("amqp")
                 && let Ok(client) =
                     Client::connect(&format!("amqp://guest:guest@{address}/%2f")).await
             {
-                let mut record = self.record.lock();
-                record.connections += 1;
-                return (client, record.connections);
+                return (client, self.count_connection());
             }
             tokio::time::sleep(RECONNECT_AFTER).await;
         }
     }
 
-    fn note(&self, seen: Seen) {
+    pub fn count_connection(&self) -> u32 {
+        let mut record = self.record.lock();
+        record.connections += 1;
+        record.connections
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.record.lock().is_ending
+    }
+
+    pub fn note(&self, seen: Seen) {
         self.record.lock().history.push(seen);
     }
 
@@ -285,11 +300,13 @@ impl Seat {
 
     async fn work(&self, (client, consumer): (Client, u32), queue: Queue) -> lapin::Result<()> {
         client.channel.basic_qos(50, <_>::default()).await?;
-        let (tag, options, arguments) = Default::default();
+        let (tag, options) = Default::default();
+        let group = [("x-stream-group", string("workers")), ("x-stream-offset", string("first"))];
+        let arguments = arguments(group.into_iter().filter(|_| queue == Queue::Streamed));
         let mut deliveries =
             client.channel.basic_consume(queue.name().into(), tag, options, arguments).await?;
         while let Some(delivery) = deliveries.next().await.transpose()? {
-            let (job, redelivered) = (job_in(queue, &delivery), delivery.redelivered);
+            let (job, redelivered) = (job_in(queue, &delivery.data), delivery.redelivered);
             let number = |name| header(&delivery, name).and_then(|it| it.as_long_long_int());
             let sender = number("sender").unwrap_or_default() as u32;
             let is_due =

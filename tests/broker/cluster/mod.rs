@@ -6,5 +6,6 @@ mod history;
 mod jobs;
 mod load;
 mod members;
+mod other_doors;
 mod recovery;
 mod setting_up;

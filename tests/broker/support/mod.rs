@@ -9,6 +9,7 @@ mod network;
 mod process;
 mod queue;
 mod raw;
+mod sqs;
 mod worker;
 
 use std::time::{Duration, Instant, UNIX_EPOCH};
@@ -23,6 +24,7 @@ pub use self::cluster::{Cluster, NAMES, SPARE};
 pub use self::command::{Finished, finish, warren};
 pub use self::process::{Places, Process};
 pub use self::raw::Raw;
+pub use self::sqs::Sqs;
 pub use self::worker::{Relay, Worker};
 
 /// Only a test that fails waits this long.

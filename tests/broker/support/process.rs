@@ -14,7 +14,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::watch;
 
 use super::queue::Queue;
-use super::{Api, Client, Finished, eventually, finish, in_time, warren};
+use super::{Api, Client, Finished, Sqs, eventually, finish, in_time, warren};
 
 const LOG_FILE: &str = "stderr.log";
 const READY: &str = "health/checks/ready-to-serve-clients";
@@ -46,9 +46,10 @@ impl Process {
     /// `warren serve`, on ports that the system picks.
     pub fn command(folder: &Path) -> Command {
         let mut command = warren(folder);
-        command
-            .arg("serve")
-            .envs(["WARREN_AMQP_LISTEN", "WARREN_HTTP_LISTEN"].map(|name| (name, "127.0.0.1:0")));
+        command.arg("serve").envs(
+            ["WARREN_AMQP_LISTEN", "WARREN_HTTP_LISTEN", "WARREN_SQS_LISTEN"]
+                .map(|name| (name, "127.0.0.1:0")),
+        );
         command
     }
 
@@ -129,6 +130,11 @@ impl Process {
     /// As guest.
     pub fn api(&self) -> Api {
         Api::at(self.address("http")).as_user("guest", "guest")
+    }
+
+    /// As guest.
+    pub fn sqs(&self) -> Sqs {
+        Sqs::at(self.address("sqs"))
     }
 
     pub async fn get(&self, path: &str) -> Value {

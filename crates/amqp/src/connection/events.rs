@@ -2,7 +2,8 @@
 
 use smallvec::SmallVec;
 use warren_core::{
-    Alarm, ChannelId, ConsumerId, Delivery, Event, Message, Obituary, Reply, Run, with_failures,
+    Alarm, ChannelId, ConsumerId, Delivery, Event, Message, Obituary, Rank, Reply, Run,
+    with_failures, with_offset,
 };
 use warren_wire::{Method, MethodId, Properties, Refusal, ReplyCode};
 
@@ -62,7 +63,7 @@ impl Connection {
         let redelivered = delivery.redelivered;
         let mut body_lens =
             SmallVec::with_capacity(if no_ack { 0 } else { delivery.run.count as usize });
-        for message in delivery.run.messages() {
+        for (seq, message) in (delivery.first..).zip(delivery.run.messages()) {
             channel.last_tag += 1;
             let Message { exchange, routing_key, .. } = message;
             let delivery_tag = channel.last_tag;
@@ -76,7 +77,15 @@ impl Connection {
                     routing_key,
                 },
             );
-            put_delivered(&mut self.output, id, &message, delivery, self.client.frame_max);
+            if delivery.lane.rank == Rank::Replay {
+                self.output.content(
+                    id,
+                    &Message { properties: &with_offset(&message, seq), ..message },
+                    self.client.frame_max,
+                );
+            } else {
+                put_delivered(&mut self.output, id, &message, delivery, self.client.frame_max);
+            }
             if !no_ack {
                 body_lens.push(message.body.len() as u32);
             }

@@ -39,12 +39,15 @@ pub(crate) fn check_same_queue(
     }
     check_same("durable", current.durable, received.durable, queue)?;
     check_same("auto_delete", current.auto_delete, received.auto_delete, queue)?;
-    let by_type = if kind(current) == Value::text("quorum") {
-        COMPARED_ON_QUORUM
-    } else {
-        COMPARED_ON_CLASSIC
+    let by_type = match current.kind() {
+        "quorum" => COMPARED_ON_QUORUM,
+        "stream" => &["x-max-age"],
+        _ => COMPARED_ON_CLASSIC,
     };
-    for key in COMPARED.iter().chain(by_type) {
+    // A worker need not know what arguments SQS's attributes have come to.
+    let is_of_sqs = current.arguments.as_table().get("x-sqs-modified").is_some();
+    let is_compared = |key: &&&str| !is_of_sqs || received.arguments.as_table().get(key).is_some();
+    for key in COMPARED.iter().chain(by_type).filter(is_compared) {
         check_same_argument(
             key,
             current.arguments.as_table(),

@@ -3,6 +3,7 @@
 mod equivalence;
 mod retry;
 mod settings;
+mod stream;
 
 use std::fmt;
 use std::ops::RangeInclusive;
@@ -12,8 +13,10 @@ use warren_wire::{Refusal, ReplyCode, Table, Value};
 pub(crate) use self::equivalence::{check_same_exchange, check_same_queue};
 pub(crate) use self::retry::{Failure, Retry, Wait};
 pub(crate) use self::settings::{
-    DELAY_QUEUE, DeadLetterRoute, Deduplication, KEY_QUEUE, Overflow, Settings, Timeouts, Window,
+    DELAY_QUEUE, DeadLetterRoute, Deduplication, KEY_QUEUE, MADE_BY_SQS, Overflow, Settings,
+    Timeouts, Window,
 };
+pub(crate) use self::stream::{STREAM_KEYS, Subscription};
 use crate::Name;
 
 /// A queue, an exchange or a policy, as error texts name it.

@@ -2,7 +2,8 @@
 
 use warren_wire::{Refusal, ReplyCode};
 
-use super::{Arguments, Resource, Retry};
+use super::{Arguments, Resource, Retry, stream};
+use crate::ledger::Reason;
 use crate::{Millis, Name, QueueSpec};
 
 /// Queues whose names start so belong to the exchange that the rest names.
@@ -11,6 +12,8 @@ pub(crate) const KEY_QUEUE: &str = "amq.deduplication-";
 
 const DEAD_LETTER_EXCHANGE: &str = "x-dead-letter-exchange";
 const DEAD_LETTER_KEY: &str = "x-dead-letter-routing-key";
+
+pub(crate) const MADE_BY_SQS: &str = "x-sqs-created";
 
 const LEAST_RATE: f64 = 0.00001;
 
@@ -87,6 +90,7 @@ pub(crate) struct DeadLetterRoute {
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
     pub durable: bool,
+    pub is_stream: bool,
     max_priority: u8,
     default_priority: u8,
     pub message_ttl: Option<Millis>,
@@ -95,6 +99,8 @@ pub(crate) struct Settings {
     pub max_bytes: u64,
     pub overflow: Overflow,
     pub dead_letter: Option<DeadLetterRoute>,
+    /// SQS dead-letters only what has failed.
+    pub drops_expired: bool,
     /// How many failed deliveries a message survives.
     pub delivery_limit: u32,
     pub retry: Retry,
@@ -119,11 +125,18 @@ impl Settings {
     pub fn check(spec: &QueueSpec, queue: Resource) -> Result<(), Refusal> {
         let arguments = Arguments { table: spec.arguments.as_table(), of: queue };
         Self::parse(&arguments, spec.durable)?;
-        if spec.is_quorum() && !spec.durable {
+        if (spec.is_quorum() || spec.is_stream()) && !spec.durable {
             // Whoever asks for a quorum queue does not expect a restart to delete it.
             let property = if spec.exclusive { "exclusive-owner" } else { "non-durable" };
             return Err(ReplyCode::PreconditionFailed
                 .because(format!("invalid property '{property}' for {queue}")));
+        }
+        if spec.is_stream() && spec.auto_delete {
+            return Err(ReplyCode::PreconditionFailed
+                .because(format!("invalid property 'auto-delete' for {queue}")));
+        }
+        if spec.is_stream() {
+            stream::check_suits_a_stream(&arguments)?;
         }
         arguments.check_needs("x-group-concurrency", "x-group-header")?;
         if arguments.check_needs(DEAD_LETTER_KEY, DEAD_LETTER_EXCHANGE).is_err() {
@@ -135,7 +148,9 @@ impl Settings {
     /// Refuses only a value that is bad in itself, so any mix of arguments and policies is taken.
     pub fn parse(arguments: &Arguments, durable: bool) -> Result<Self, Refusal> {
         let queue = arguments.of;
-        let quorum = arguments.one_of("x-queue-type", &["classic", "quorum"])? == Some("quorum");
+        let kind = arguments.one_of("x-queue-type", &["classic", "quorum", "stream"])?;
+        let (quorum, is_stream) = (kind == Some("quorum"), kind == Some("stream"));
+        let max_age = stream::max_age(arguments)?.filter(|_| is_stream);
         check_tuning_hints(arguments)?;
         let overflow = match arguments
             .one_of("x-overflow", &["drop-head", "reject-publish", "reject-publish-dlx", "block"])?
@@ -155,15 +170,17 @@ impl Settings {
         let routing_key = arguments.name(DEAD_LETTER_KEY)?;
         Ok(Self {
             durable,
+            is_stream,
             owner: arguments.name("x-owner")?,
             max_wait: arguments.at_least("x-max-wait", 1)?,
             max_priority: arguments.within("x-max-priority", 0..=255)?.unwrap_or(max_priority),
             default_priority,
-            message_ttl: arguments.at_least("x-message-ttl", 0)?,
+            message_ttl: arguments.at_least("x-message-ttl", 0)?.or(max_age),
             expires: arguments.at_least("x-expires", 1)?,
             max_length: arguments.at_least("x-max-length", 0)?.unwrap_or(u64::MAX),
             max_bytes: arguments.at_least("x-max-length-bytes", 0)?.unwrap_or(u64::MAX),
             overflow,
+            drops_expired: arguments.table.get(MADE_BY_SQS).is_some(),
             dead_letter: arguments
                 .name(DEAD_LETTER_EXCHANGE)?
                 .map(|exchange| DeadLetterRoute { exchange, routing_key }),
@@ -186,7 +203,18 @@ impl Settings {
 
     /// Whether messages only wait here, to be sent on when their time is up.
     pub fn is_relay(&self) -> bool {
-        self.message_ttl.is_some() && self.dead_letter.is_some()
+        self.message_ttl.is_some() && self.sends_on(Reason::Expired)
+    }
+
+    /// Whether a message that dies for this reason goes to the dead-letter exchange.
+    pub fn sends_on(&self, reason: Reason) -> bool {
+        self.dead_letter.is_some()
+            && reason != Reason::Dropped
+            && !(reason == Reason::Expired && self.drops_expired)
+    }
+
+    pub fn dead_letter_queue(&self) -> Option<&Name> {
+        self.dead_letter.as_ref().filter(|route| route.exchange.is_empty())?.routing_key.as_ref()
     }
 
     /// Whether a publish that finds no room is nacked.
@@ -212,5 +240,8 @@ fn check_tuning_hints(arguments: &Arguments) -> Result<(), Refusal> {
     arguments.at_least("x-quorum-initial-group-size", 1)?;
     arguments.at_least("x-max-in-memory-length", 0)?;
     arguments.at_least("x-max-in-memory-bytes", 0)?;
+    arguments.at_least("x-initial-cluster-size", 1)?;
+    arguments.at_least("x-stream-max-segment-size-bytes", 1)?;
+    arguments.within("x-stream-filter-size-bytes", 16..=255)?;
     Ok(())
 }

@@ -156,7 +156,7 @@ pub(super) fn unknown_argument(spec: &QueueSpec) -> Option<String> {
         let key = String::from_utf8_lossy(key);
         let mut known = queue_keys().chain(["queue-type", "queue-master-locator"]);
         match (key.strip_prefix("x-"), || nearest_key(&key)) {
-            (Some(rest), _) if known.any(|known| known == rest) => None,
+            (Some(rest), _) if rest.starts_with("sqs-") || known.any(|known| known == rest) => None,
             (_, nearest) if let Some(meant) = nearest() => {
                 Some(format!("'{key}', which has no effect. Was 'x-{meant}' meant?"))
             }
@@ -375,7 +375,11 @@ impl Dispatcher {
             }
         }
         for id in self.metering.busy_queues() {
-            let Some(queue) = self.queues.get(&id).filter(|queue| queue.ready >= GROWING_BY) else {
+            let Some(queue) = self
+                .queues
+                .get(&id)
+                .filter(|queue| queue.ready >= GROWING_BY && !queue.settings.is_stream)
+            else {
                 continue;
             };
             let points = queue

@@ -64,8 +64,8 @@ impl Dispatcher {
         let queue = &self.queues[&id];
         let is_polled =
             queue.meter.as_ref().is_some_and(|it| self.now < it.polled_at + POLLED_WITHIN);
-        let is_relay = queue.settings.is_relay();
-        queue.consumers.is_empty() && queue.absent_readers == 0 && !is_polled && !is_relay
+        let is_passed_on = queue.settings.is_relay() || queue.settings.is_stream;
+        queue.consumers.is_empty() && queue.absent_readers == 0 && !is_polled && !is_passed_on
     }
 
     fn add_alerts(&self, id: QueueId, may_be_late: bool, alerts: &mut Vec<Alert>) {

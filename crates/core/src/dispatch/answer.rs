@@ -19,6 +19,7 @@ impl Dispatcher {
         match query {
             Query::Committed => Finding::Committed(self.outbox.committed()),
             Query::User(name) => self.users(Some(name)),
+            Query::AccessKey(id) => self.access_keys(Some(id)),
             Query::View { actor, vhost, view } => {
                 self.view(&actor, vhost, view).unwrap_or_else(Finding::Refused)
             }
@@ -49,7 +50,7 @@ impl Dispatcher {
             }
             View::Consumers { queue } => Finding::Consumers(self.list_consumers(sight, queue)),
             View::Route { exchange, key, headers } => {
-                Finding::Route(self.try_route(sight, &exchange, &key, &headers))
+                Finding::Names(self.try_route(sight, &exchange, &key, &headers))
             }
             View::DeadLetters { queue, search } => {
                 Finding::DeadLetters(self.dead_letters(actor, sight, queue, &search))
@@ -71,6 +72,15 @@ impl Dispatcher {
             View::Grants => Finding::Grants(
                 self.vhosts(sight).map(|(name, it)| (name.clone(), it.grants.clone())).collect(),
             ),
+            View::AccessKeys => self.access_keys(None),
+            View::Outline { queue } => {
+                Finding::Outline(vhost.and_then(|vhost| self.outline(actor, &vhost, &queue)))
+            }
+            View::QueueNames { prefix, dying_into } => Finding::Names(
+                vhost
+                    .map(|vhost| self.queue_names(actor, &vhost, &prefix, dying_into))
+                    .unwrap_or_default(),
+            ),
             View::GlobalParameters => Finding::GlobalParameters(self.ledger().parameters.clone()),
             View::Alerts { queue, most } => Finding::Alerts(self.alerts(sight, queue, most)),
             View::Advice => Finding::Advice(self.advice(sight)),
@@ -85,6 +95,14 @@ impl Dispatcher {
         Finding::Users(
             named(&self.ledger().users, name)
                 .map(|(name, user)| (name.clone(), user.clone()))
+                .collect(),
+        )
+    }
+
+    fn access_keys(&self, id: Option<Name>) -> Finding {
+        Finding::AccessKeys(
+            named(&self.ledger().access_keys, id)
+                .map(|(id, key)| (id.clone(), key.clone()))
                 .collect(),
         )
     }

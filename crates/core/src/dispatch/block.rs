@@ -77,7 +77,12 @@ impl Dispatcher {
         let after = hot.as_ref().map_or(0, |(extent, _)| self.journal.batch_of(extent.at));
         let (extent, data) = hot.or_else(|| {
             let is_in_order = matches!(lane.rank, Rank::Priority(_) | Rank::Parked | Rank::Keys);
-            self.cold.get(lane, seq, !is_in_order || self.queues[&lane.queue].groups.is_some())
+            let queue = &self.queues[&lane.queue];
+            self.cold.get(
+                lane,
+                seq,
+                !is_in_order || queue.groups.is_some() || queue.settings.is_stream,
+            )
         })?;
         let whole = Run { data, count: extent.count, body_bytes: extent.body_bytes };
         Some(Block { lane, seqs: seq..extent.seqs().end, after, extent, whole })
@@ -184,10 +189,13 @@ impl Dispatcher {
     /// For messages that are about to go, wherever they are. A lease on one ends in its own time.
     pub(super) fn withdraw(&mut self, lane: LaneId, seqs: Range<Seq>) {
         self.take_ready(lane, seqs.clone());
-        let stored = self.journal.ledger.lane(lane);
-        if let (Some(groups), Some(stored)) =
-            (&mut self.queues.get_mut(&lane.queue).expect("it exists").groups, stored)
-        {
+        let Some(stored) = self.journal.ledger.lane(lane) else { return };
+        let queue = self.queues.get_mut(&lane.queue).expect("it exists");
+        for (hidden, hiding) in stored.pulled.iter().flat_map(|it| it.hidden_within(seqs.clone())) {
+            queue.leased_bytes -= hiding.bytes_of(&hidden);
+            queue.groups.iter_mut().for_each(|groups| groups.note_gone(lane.rank, hidden.clone()));
+        }
+        if let Some(groups) = &mut queue.groups {
             stored.held.runs_within(seqs).for_each(|held| groups.note_gone(lane.rank, held));
         }
     }

@@ -99,6 +99,6 @@ impl Dispatcher {
             return self.consumers.keys().filter_map(summarise).collect();
         };
         let ids = sight.vhosts.iter().filter_map(|vhost| self.routers[vhost].queues.get(&name));
-        ids.flat_map(|id| &self.queues[id].consumers).filter_map(summarise).collect()
+        ids.flat_map(|id| self.consumers_of(*id)).filter_map(summarise).collect()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use warren_wire::{Refusal, TableBuf};
+use warren_wire::{Refusal, ReplyCode, Table, TableBuf, Value};
 
 use super::Dispatcher;
 use super::keys::Keys;
@@ -14,14 +14,17 @@ use crate::policy::Policies;
 use crate::routing::{Exchange, is_owned};
 use crate::{
     Applied, DIRECT_REPLY_TO, ExchangeSpec, LaneId, Name, Queue, QueueId, QueueSpec, Rank, Seq,
+    SessionId,
 };
+
+const LONGEST_ARGUMENTS: usize = 124 << 10;
 
 impl Dispatcher {
     /// The broker's own queues have none: a policy for `.*` must not expire delayed messages.
     fn policies_of(&self, vhost: &str, name: &str, spec: &QueueSpec) -> Applied {
         match is_owned(name) || name.starts_with(DIRECT_REPLY_TO) {
             true => Applied::default(),
-            false => self.routers[vhost].policies.of_queue(name, spec.is_quorum()),
+            false => self.routers[vhost].policies.of_queue(name, spec.kind()),
         }
     }
 
@@ -102,6 +105,33 @@ impl Dispatcher {
             }
         }
         exchanges.iter().for_each(|name| self.reconfigure_exchange(vhost, name));
+    }
+
+    pub(super) fn amend_queue(
+        &mut self,
+        session: SessionId,
+        name: &str,
+        changes: Table,
+    ) -> Result<(), Refusal> {
+        let id = self.find_work_queue(session, name)?;
+        let Queue { vhost, spec, .. } = &self.ledger().queues[&id];
+        let kept = spec.arguments.as_table().iter().filter(|(key, _)| changes.get(key).is_none());
+        let spec = QueueSpec {
+            arguments: kept
+                .chain(changes.iter().filter(|(_, value)| *value != Value::Void))
+                .collect(),
+            ..spec.clone()
+        };
+        Settings::check(&spec, Resource::queue(vhost, name))?;
+        if spec.arguments.as_table().as_bytes().len() > LONGEST_ARGUMENTS {
+            return Err(
+                ReplyCode::PreconditionFailed.because("a queue's arguments have at most 124 KiB")
+            );
+        }
+        let settings = self.settings_of(vhost, name, &spec);
+        self.log_topology(Record::SetArguments { id, arguments: spec.arguments }, spec.durable);
+        self.reconfigure_queue(id, settings);
+        Ok(())
     }
 
     fn reconfigure_exchange(&mut self, vhost: &Name, name: &Name) {

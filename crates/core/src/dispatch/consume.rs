@@ -7,8 +7,9 @@ use warren_wire::{Refusal, ReplyCode};
 
 use super::Dispatcher;
 use super::session::Origin;
-use crate::arguments::{Arguments, Resource, Timeouts};
-use crate::{ChannelId, Consume, ConsumerId, QueueId, SessionId};
+use super::streams::Reader;
+use crate::arguments::{Arguments, Resource, Subscription, Timeouts};
+use crate::{ChannelId, Consume, ConsumerId, Event, QueueId, Reply, SessionId};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct ConsumerKey {
@@ -27,6 +28,7 @@ pub(super) struct Consumer {
     /// When it was last served, or came.
     turn: u64,
     pub declared: Box<Consume>,
+    pub reader: Option<Box<Reader>>,
 }
 
 impl Consumer {
@@ -40,12 +42,24 @@ fn limit(prefetch: u16) -> Option<u32> {
 }
 
 impl Dispatcher {
-    pub(super) fn consume(&mut self, origin: Origin, consume: Consume) -> Result<(), Refusal> {
+    pub(super) fn consume(&mut self, origin: Origin, consume: Consume) -> Result<Reply, Refusal> {
         self.check_not_owned(origin.session, &consume.queue)?;
-        let id = self.use_queue(origin.session, &consume.queue)?;
-        let resource = Resource::queue(&self.sessions[&origin.session].vhost, &consume.queue);
+        let mut id = self.use_queue(origin.session, &consume.queue)?;
+        let vhost = self.sessions[&origin.session].vhost.clone();
+        let resource = Resource::queue(&vhost, &consume.queue);
         let arguments = Arguments { table: consume.arguments.as_table(), of: resource };
         let (priority, timeouts) = (arguments.integer("x-priority")?, Timeouts::parse(&arguments)?);
+        let mut reader = None;
+        if self.queues[&id].settings.is_stream {
+            let Subscription { offset, filter, group } = Subscription::parse(&arguments)?;
+            match group {
+                Some(group) => id = self.join_group(id, &group, offset, filter)?,
+                None => {
+                    reader = Some(Box::new(Reader { place: self.place_of(id, offset), filter }))
+                }
+            }
+        }
+        let place = reader.as_ref().map(|reader| reader.place);
         let queue = self.queues.get_mut(&id).expect("just found");
         let is_shared = !queue.consumers.is_empty() || queue.settings.single_active_consumer;
         if queue.has_exclusive_consumer || (consume.exclusive && is_shared) {
@@ -63,17 +77,54 @@ impl Dispatcher {
             no_ack: consume.no_ack,
             timeouts,
             queue: id,
-            priority: priority.unwrap_or(0),
+            priority: priority.filter(|_| place.is_none()).unwrap_or(0),
             limit: channel.consumer_limit,
             unsettled: 0,
             turn,
             declared: consume.into(),
+            reader,
         };
         self.consumers.insert(key, consumer);
-        self.log_reader(id, origin.session, true);
+        if place.is_none() {
+            self.log_reader(id, origin.session, true);
+        }
         self.elect_active(id);
         self.enlist(key);
-        Ok(())
+        self.wake(id);
+        Ok(place.map_or(Reply::Done, |place| Reply::Reading(id, place)))
+    }
+
+    pub(super) fn consumer_mut(&mut self, key: ConsumerKey) -> &mut Consumer {
+        self.consumers.get_mut(&key).expect("the consumer exists")
+    }
+
+    /// For those whose queue has been removed.
+    pub(super) fn cancel_orphans(&mut self, keys: Vec<ConsumerKey>) {
+        for key in keys {
+            let channel = self.forget_consumer(key).expect("the queue listed it").channel;
+            self.send_in_order(
+                key.session,
+                0,
+                Event::Cancelled { channel, consumer: key.consumer, timed_out: false },
+            );
+        }
+    }
+
+    /// With the members of a stream's groups.
+    pub(super) fn consumers_of(&self, id: QueueId) -> impl Iterator<Item = &ConsumerKey> {
+        let groups = self.queues[&id].settings.is_stream.then(|| self.groups_of(id));
+        [id].into_iter()
+            .chain(groups.into_iter().flatten())
+            .flat_map(|id| &self.queues[&id].consumers)
+    }
+
+    pub(super) fn count_consumers(&self, id: QueueId) -> u32 {
+        let queue = &self.queues[&id];
+        (if queue.settings.is_stream {
+            self.consumers_of(id).count()
+        } else {
+            queue.consumers.len()
+        }) as u32
     }
 
     /// What it holds stays leased to its channel.

@@ -49,6 +49,10 @@ impl Cursor {
     pub fn of(lane: &Lane) -> Self {
         let (mut ready, mut maybe_seen) = (lane.unclaimed(lane.live.clone()), lane.live.clone());
         ready.subtract(&lane.held);
+        lane.pulled
+            .iter()
+            .flat_map(|it| it.hidden.iter())
+            .for_each(|(seqs, _)| _ = ready.remove(seqs.clone()));
         maybe_seen.remove(lane.mark..Seq::MAX);
         maybe_seen.subtract(&lane.unseen);
         // The word that some are unseen has to be taken back before any of them leaves.

@@ -32,7 +32,7 @@ impl Dispatcher {
         body_bytes: u64,
         reason: Reason,
     ) {
-        if self.queues[&lane.queue].settings.dead_letter.is_some() {
+        if self.queues[&lane.queue].settings.sends_on(reason) {
             self.condemn(lane, seqs, reason);
         } else {
             self.journal.log(Record::Remove { lane, seqs, body_bytes, cause: reason.cause() });
@@ -56,8 +56,7 @@ impl Dispatcher {
             return false;
         };
         let Some(mut block) = self.fetch(lane, seqs.start) else { return false };
-        let has_way_on =
-            self.queues[&id].settings.dead_letter.is_some() && sentence.reason != Reason::Dropped;
+        let has_way_on = self.queues[&id].settings.sends_on(sentence.reason);
         let cause = sentence.reason.cause().filter(|_| !has_way_on);
         block.keep_at_most(seqs.end - seqs.start);
         if cause.is_none() {

@@ -9,8 +9,8 @@ use super::summary::is_hidden;
 use crate::arguments::{Resource, Settings, check_same_queue};
 use crate::ledger::Record;
 use crate::{
-    Count, DIRECT_REPLY_TO, Destination, Event, Lane, Name, QueueId, QueueSpec, Rank, Reply,
-    SessionId, State,
+    Count, DIRECT_REPLY_TO, Destination, Lane, Name, QueueId, QueueSpec, Rank, Reply, SessionId,
+    State,
 };
 
 fn locked(queue: Resource) -> Refusal {
@@ -39,8 +39,7 @@ impl Dispatcher {
     }
 
     fn counts(&self, id: QueueId) -> Reply {
-        let queue = &self.queues[&id];
-        Reply::Counts { messages: queue.ready, consumers: queue.consumers.len() as u32 }
+        Reply::Counts { messages: self.queues[&id].ready, consumers: self.count_consumers(id) }
     }
 
     pub(super) fn inspect_queue(
@@ -138,12 +137,14 @@ impl Dispatcher {
         }
         self.troubled
             .extend((queue.meter.is_some() || queue.settings.max_wait.is_some()).then_some(id));
+        self.stream_groups.extend(queue.fed_by.map(|stream| (stream, id)));
         self.queues.insert(id, queue);
         self.wake(id);
     }
 
     pub(super) fn purge_queue(&mut self, session: SessionId, name: &str) -> Result<Reply, Refusal> {
         let id = self.find_queue(session, name)?;
+        self.check_not_stream(id)?;
         self.pump(id);
         let messages = self.purge(id, &[State::Ready, State::Delayed]);
         Ok(Reply::Counts { messages, consumers: self.queues[&id].consumers.len() as u32 })
@@ -178,21 +179,15 @@ impl Dispatcher {
         if if_empty && (queue.ready > 0 || stored.lanes.iter().any(is_kept)) {
             return Err(object("not empty"));
         }
-        if if_unused && !queue.consumers.is_empty() {
+        if if_unused && self.count_consumers(id) > 0 {
             return Err(object("in use"));
         }
-        let (counts, consumers) = (self.counts(id), queue.consumers.clone());
+        let (counts, consumers) = (self.counts(id), self.consumers_of(id).copied().collect());
+        Vec::from_iter(self.groups_of(id)).into_iter().for_each(|group| self.remove_queue(group));
         self.remove_queue(id);
         // The reply comes first, as in RabbitMQ: py-amqp throws at a cancel while it waits for one.
         self.reply(session, 0, Ok(counts));
-        for key in consumers {
-            let channel = self.forget_consumer(key).expect("the queue listed it").channel;
-            self.send_in_order(
-                key.session,
-                0,
-                Event::Cancelled { channel, consumer: key.consumer, timed_out: false },
-            );
-        }
+        self.cancel_orphans(consumers);
         Ok(())
     }
 
@@ -234,6 +229,10 @@ impl Dispatcher {
         self.intake.holding.extend(waiters.map(|(session, _)| session));
         for browser in queue.browsers {
             self.reply_to_getter(browser.origin, 0, Reply::Listed(browser.listed));
+        }
+        queue.fed_by.map(|stream| self.stream_groups.remove(&(stream, id)));
+        for origin in queue.pulling.into_iter().flat_map(|pulling| pulling.into_origins()) {
+            self.reply_to_getter(origin, 0, Reply::Received(Vec::new()));
         }
         for getter in queue.getters {
             self.reply_to_getter(getter.origin, 0, Reply::Empty);

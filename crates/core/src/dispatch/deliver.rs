@@ -12,6 +12,7 @@ use super::session::Origin;
 use crate::arguments::{Resource, Timeouts};
 use crate::ledger::{Cause, Reason, Record};
 use crate::routing::is_owned;
+use crate::stream::GROUP_QUEUE;
 use crate::{
     BatchNo, ConsumerId, Count, Delivery, Event, Histogram, QueueId, Reply, SeqSet, SessionId,
 };
@@ -41,21 +42,44 @@ impl Recipient {
 }
 
 impl Dispatcher {
-    /// For what clients may not do to the queue of an exchange.
+    /// For what clients may not do to the queue of an exchange or a stream.
     pub(super) fn check_not_owned(&self, session: SessionId, name: &str) -> Result<(), Refusal> {
         let queue = Resource::queue(&self.sessions[&session].vhost, name);
+        let owner = if name.starts_with(GROUP_QUEUE) { "stream" } else { "exchange" };
         match is_owned(name) {
             true => {
-                Err(ReplyCode::AccessRefused.because(format!("{queue} belongs to its exchange")))
+                Err(ReplyCode::AccessRefused.because(format!("{queue} belongs to its {owner}")))
             }
             false => Ok(()),
         }
     }
 
+    /// For what takes messages away.
+    pub(super) fn check_not_stream(&self, id: QueueId) -> Result<(), Refusal> {
+        if !self.queues[&id].settings.is_stream {
+            return Ok(());
+        }
+        let stored = &self.ledger().queues[&id];
+        let queue = Resource::queue(&stored.vhost, &stored.name);
+        Err(ReplyCode::NotImplemented.because(format!(
+            "{queue} is a stream, which only consumers read and only its limits shorten"
+        )))
+    }
+
+    pub(super) fn find_work_queue(
+        &self,
+        session: SessionId,
+        name: &str,
+    ) -> Result<QueueId, Refusal> {
+        self.check_not_owned(session, name)?;
+        let id = self.find_queue(session, name)?;
+        self.check_not_stream(id).map(|()| id)
+    }
+
     /// Unless it is refused, the queue answers when it has the message or knows of none.
     pub(super) fn get(&mut self, origin: Origin, name: &str, no_ack: bool) -> Result<(), Refusal> {
-        self.check_not_owned(origin.session, name)?;
-        let id = self.use_queue(origin.session, name)?;
+        let id = self.find_work_queue(origin.session, name)?;
+        self.queue_mut(id).last_used = self.now;
         self.log_reader(id, origin.session, false);
         self.queue_mut(id).getters.push_back(Getter { origin, no_ack });
         self.pump(id);
@@ -64,7 +88,11 @@ impl Dispatcher {
 
     pub(super) fn serve_next(&mut self, id: QueueId) -> bool {
         let (now, queue) = (self.now, self.queues.get_mut(&id).expect("the queue exists"));
-        let has_getter = !queue.getters.is_empty();
+        if queue.settings.is_stream {
+            return self.serve_readers(id);
+        }
+        let has_receiver = queue.pulling.as_ref().is_some_and(|it| it.has_receivers());
+        let has_getter = has_receiver || !queue.getters.is_empty();
         let bucket = queue.throttle.as_ref().and_then(|throttle| throttle.deliveries.as_ref());
         let tokens = bucket.map_or(u64::MAX, |bucket| bucket.available(now));
         if queue.ready == 0 || queue.is_paused || tokens == 0 {
@@ -73,29 +101,38 @@ impl Dispatcher {
             {
                 queue.retry_by(time);
             }
-            return self.answer_getter_with_none(id);
+            return has_getter && self.answer_getter_with_none(id);
         }
         if queue.settings.is_delay_queue {
             return self.route_next_due(id);
         }
-        let has_groups = queue.groups.is_some();
-        let waits_for_head = queue.has_timers && queue.is_ordered() && self.has_retry_waiting(id);
-        let consumer = if has_getter || waits_for_head { None } else { self.next_consumer(id) };
+        let may_wait = queue.has_timers && queue.is_ordered();
+        let gives_way = has_receiver
+            && queue.getters.is_empty()
+            && queue.pulling.as_ref().is_some_and(|it| it.gives_way);
+        let waits_for_head = may_wait && self.has_retry_waiting(id);
+        let consumer = if (has_getter && !gives_way) || waits_for_head {
+            None
+        } else {
+            self.next_consumer(id)
+        };
         if !has_getter && consumer.is_none() {
             return false;
         }
-        let turn = if has_groups {
-            self.fetch_by_turn(id)
-        } else {
-            self.fetch_next(id).map_or(Turn::Later, Turn::Now)
-        };
-        let mut block = match turn {
+        let mut block = match self.fetch_turn(id) {
             Turn::Now(block) => block,
             Turn::Later => return false,
             Turn::Nobody => return self.answer_getter_with_none(id),
         };
         if self.is_out_of_time(&mut block) {
             return true;
+        }
+        if has_receiver && self.queues[&id].getters.is_empty() {
+            if consumer.is_none() {
+                self.serve_receiver(block, tokens);
+                return true;
+            }
+            self.queue_mut(id).pulling.iter_mut().for_each(|it| it.gives_way = false);
         }
         let Some(error) = self.fetch_error(&mut block) else { return false };
         let Some((key, credit)) = consumer else {
@@ -126,7 +163,7 @@ impl Dispatcher {
     }
 
     /// Deals with a block that has expired or, after a salvage has lost its timer, is early.
-    fn is_out_of_time(&mut self, block: &mut Block) -> bool {
+    pub(super) fn is_out_of_time(&mut self, block: &mut Block) -> bool {
         let (lane, time) = (block.lane, block.extent.time);
         let is_expired = self.deadline(lane.queue, &block.extent).is_some_and(|end| end < self.now);
         if !is_expired && time <= self.now {
@@ -150,7 +187,13 @@ impl Dispatcher {
 
     fn answer_getter_with_none(&mut self, id: QueueId) -> bool {
         let getter = self.queue_mut(id).getters.pop_front();
-        let Some(Getter { origin, .. }) = getter else { return false };
+        let Some(Getter { origin, .. }) = getter else { return self.end_overdue_receive(id) };
+        self.count_empty_poll(id, origin);
+        self.reply_to_getter(origin, 0, Reply::Empty);
+        true
+    }
+
+    pub(super) fn count_empty_poll(&mut self, id: QueueId, origin: Origin) {
         let (now, meter) = (self.now, self.meter(id));
         meter.add(Count::GotNothing, 1u64);
         meter.polled_at = now;
@@ -159,8 +202,6 @@ impl Dispatcher {
             Count::GotNothing,
             1u64,
         );
-        self.reply_to_getter(origin, 0, Reply::Empty);
-        true
     }
 
     fn serve_getter(&mut self, mut block: Block, error: Option<Bytes>) {
@@ -184,7 +225,7 @@ impl Dispatcher {
 
     /// Cuts the block to the messages that have its first one's past. Returns how often they have
     /// failed, and whether they may have been delivered.
-    fn keep_alike(&mut self, block: &mut Block) -> (u32, bool) {
+    pub(super) fn keep_alike(&mut self, block: &mut Block) -> (u32, bool) {
         let stored = self.journal.ledger.lane(block.lane).expect("it has messages");
         let (alike, failures) = stored.failures_at(block.seqs.clone());
         block.seqs = alike;
@@ -216,28 +257,10 @@ impl Dispatcher {
             Delivery { lane, first: seqs.start, run: block.run(), redelivered, failures, error };
         let body_bytes = u64::from(delivery.run.body_bytes);
         self.take_ready(lane, seqs.clone());
+        self.count_delivery(&block, to.origin, to.way(), redelivered);
+        self.sessions.get_mut(&to.origin.session).expect("the channel is open").window -=
+            delivery.cost() as i64;
         let queue = self.queues.get_mut(&lane.queue).expect("the queue exists");
-        if let Some(bucket) = queue.throttle.as_mut().and_then(|it| it.deliveries.as_mut()) {
-            bucket.take(delivery.run.count, now);
-        }
-        let session = self.sessions.get_mut(&to.origin.session).expect("the channel is open");
-        session.window -= delivery.cost() as i64;
-        let meter = self.metering.touch(lane.queue, queue);
-        meter.polled_at = if to.consumer.is_none() { now } else { meter.polled_at };
-        for count in [Count::Delivered, to.way()]
-            .into_iter()
-            .chain(redelivered.then_some(Count::Redelivered))
-        {
-            meter.add(count, delivery.run.count);
-            self.metering.add(session.tally, count, delivery.run.count);
-        }
-        if !redelivered {
-            meter.waits.observe(
-                &Histogram::MILLIS,
-                now - block.extent.time,
-                delivery.run.count.into(),
-            );
-        }
 
         // In a cluster the gateway acks for such a client, as a delivery can be lost on the way there.
         if to.no_ack && !self.journal.ledger.is_clustered {
@@ -263,6 +286,35 @@ impl Dispatcher {
             }
         }
         (delivery, after)
+    }
+
+    #[inline]
+    pub(super) fn count_delivery(
+        &mut self,
+        block: &Block,
+        to: Origin,
+        way: Count,
+        redelivered: bool,
+    ) {
+        let (id, count, now) = (block.lane.queue, block.len(), self.now);
+        let (queue, tally) =
+            (self.queues.get_mut(&id).expect("the queue exists"), self.sessions[&to.session].tally);
+        if let Some(bucket) = queue.throttle.as_mut().and_then(|it| it.deliveries.as_mut()) {
+            bucket.take(count, now);
+        }
+        let meter = self.metering.touch(id, queue);
+        if matches!(way, Count::Got | Count::GotWithNoAck) {
+            meter.polled_at = now;
+        }
+        for kind in
+            [Count::Delivered, way].into_iter().chain(redelivered.then_some(Count::Redelivered))
+        {
+            meter.add(kind, count);
+            self.metering.add(tally, kind, count);
+        }
+        if !redelivered {
+            meter.waits.observe(&Histogram::MILLIS, now - block.extent.time, count.into());
+        }
     }
 
     /// Moves the lane's mark past the block.

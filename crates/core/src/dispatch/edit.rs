@@ -8,8 +8,8 @@ use super::Dispatcher;
 use crate::arguments::{Resource, check_same_exchange, check_same_queue};
 use crate::ledger::Record;
 use crate::{
-    Actor, Connections, Edit, Edited, Event, Name, PasswordHash, Permissions, QueueSpec, SessionId,
-    Tag, UserEdit, VhostEdit,
+    AccessKey, Actor, Connections, Edit, Edited, Event, Name, PasswordHash, Permissions, QueueSpec,
+    SessionId, Tag, UserEdit, VhostEdit,
 };
 
 impl Dispatcher {
@@ -26,6 +26,10 @@ impl Dispatcher {
                 to: Some(Permissions::all()),
             });
         }
+    }
+
+    pub fn add_access_key(&mut self, id: Name, key: AccessKey) {
+        self.log_edit(Edit::AccessKey { id, to: Some(key) });
     }
 
     /// If it is missing, makes it for the administrators to use.
@@ -90,6 +94,7 @@ impl Dispatcher {
             }
             Edit::Policy { vhost: of, tier, name, .. } => vhost(of)
                 .is_some_and(|it| it.settings.policies.contains_key(&(*tier, name.clone()))),
+            Edit::AccessKey { id, .. } => ledger.access_keys.contains_key(id),
             Edit::GlobalParameter { name, .. } => ledger.parameters.contains_key(name),
             Edit::Disconnect { whom: whom @ Connections::Named(_), .. } => {
                 !self.sessions_of_clients(whom).is_empty()

@@ -9,7 +9,7 @@ use super::Dispatcher;
 use super::block::Block;
 use crate::arguments::Overflow;
 use crate::ledger::{Action, Reason, Timer};
-use crate::{Extent, Lane, LaneId, Millis, QueueId, Rank, Seq, SeqSet};
+use crate::{Extent, Lane, LaneId, Message, Millis, QueueId, Rank, Seq, SeqSet};
 
 /// How often a message is looked at that has expired while it is leased.
 const LOOK_AGAIN_AFTER: Millis = 1000;
@@ -147,7 +147,19 @@ impl Dispatcher {
             return false;
         }
         let Some(mut block) = self.fetch_next(id) else { return false };
-        block.keep_at_most(excess.max(1));
+        let mut over =
+            if is_heavy { self.ready_bytes(id) - self.queues[&id].settings.max_bytes } else { 0 };
+        let is_in_the_way = |message: &Message| {
+            let was_over = over > 0;
+            over = over.saturating_sub(message.body.len() as u64);
+            was_over
+        };
+        let heavy = if is_heavy {
+            block.run().messages().take_while(is_in_the_way).count() as u64
+        } else {
+            0
+        };
+        block.keep_at_most(excess.max(heavy));
         self.kill(&block, Reason::MaxLength);
         true
     }

@@ -107,6 +107,7 @@ impl Dispatcher {
                 Call::PurgeQueue { name }
                 | Call::DeleteQueue { name, .. }
                 | Call::Triage { queue: name, .. }
+                | Call::Pull { queue: name, .. }
                 | Call::Consume(Consume { queue: name, .. }) => {
                     self.find_any_queue(session, name).is_ok_and(|id| waits(&id))
                 }
@@ -158,6 +159,7 @@ impl Dispatcher {
         }
         for queue in self.queues.values_mut() {
             queue.browsers.retain(|browser| browser.origin.session.node != node);
+            queue.pulling.iter_mut().for_each(|pulling| pulling.forget_receivers_of(node));
         }
         self.absent.insert(node, read);
         sessions.into_iter().for_each(|id| self.suspend_session(id));
@@ -233,10 +235,18 @@ impl Dispatcher {
         self.open_channel(origin);
         for (consumer, state) in state.consumers {
             self.limit_consumers(origin, state.prefetch, false);
-            if self.consume(origin, state.consume).is_ok() {
-                let key = ConsumerKey { session: origin.session, consumer };
-                self.consumers.get_mut(&key).expect("just added").unsettled = state.unsettled;
+            let (key, stream) = (ConsumerKey { session: origin.session, consumer }, |(id, _)| id);
+            let reply = self.consume(origin, state.consume);
+            if reply.is_ok_and(|it| it.reading().map(stream) == state.reading.map(stream)) {
+                let consumer = self.consumer_mut(key);
+                consumer.unsettled = state.unsettled;
+                consumer
+                    .reader
+                    .iter_mut()
+                    .zip(state.reading)
+                    .for_each(|(reader, (_, place))| reader.place = place);
             } else {
+                self.remove_consumer(key);
                 // Its queue has been deleted, and word of that was lost.
                 let cancelled =
                     Event::Cancelled { channel: origin.channel, consumer, timed_out: false };

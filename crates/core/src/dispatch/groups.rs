@@ -47,6 +47,7 @@ pub(super) struct Groups {
     turns: BTreeMap<Reverse<u8>, VecDeque<(Key, u16)>>,
     out: IdMap<(Rank, Seq), Key>,
     waiting: u64,
+    last_taken: Key,
     /// Those that were out when this was made. Nothing leaves until their groups are known.
     unread_out: Unread,
     unread: Unread,
@@ -188,6 +189,11 @@ impl Groups {
     fn take(&mut self) {
         let (key, _) =
             self.turns.values_mut().find_map(VecDeque::pop_front).expect("it was peeked");
+        self.take_from(key);
+    }
+
+    fn take_from(&mut self, key: Key) {
+        self.last_taken = key;
         let group = self.groups.get_mut(&key).expect("it was peeked");
         let Stretch { first, rank, .. } = group.waiting[0];
         group.pass_one();
@@ -251,9 +257,12 @@ impl Dispatcher {
     }
 
     /// The messages from the one whose turn it is on. [`Self::take_turns`] says how many may leave.
-    pub(super) fn fetch_by_turn(&mut self, id: QueueId) -> Turn {
+    #[inline]
+    pub(super) fn fetch_turn(&mut self, id: QueueId) -> Turn {
         let queue = self.queue_mut(id);
-        let groups = queue.groups.as_mut().expect("the caller looked");
+        let Some(groups) = &mut queue.groups else {
+            return self.fetch_next(id).map_or(Turn::Later, Turn::Now);
+        };
         let next = groups.unread_out.is_empty().then(|| groups.peek(&queue.cursors)).flatten();
         match next {
             Some((rank, seq)) => {
@@ -262,6 +271,23 @@ impl Dispatcher {
             None if groups.unread_out.is_empty() && groups.unread.is_empty() => Turn::Nobody,
             None => Turn::Later,
         }
+    }
+
+    /// The next message of the group that was last served, whatever its cap. Only those of one lane
+    /// keep their order when they come back.
+    pub(super) fn fetch_follower(&mut self, lane: LaneId) -> Option<Block> {
+        let id = lane.queue;
+        let queue = self.queue_mut(id);
+        let groups = queue.groups.as_ref().filter(|it| it.last_taken != NO_GROUP)?;
+        let Stretch { first, rank, .. } =
+            *groups.groups.get(&groups.last_taken)?.waiting.front()?;
+        (rank == lane.rank && queue.cursor(rank).ready.contains(first))
+            .then(|| self.fetch(lane, first))?
+    }
+
+    pub(super) fn take_follower(&mut self, id: QueueId) {
+        let groups = self.queue_mut(id).groups.as_mut().expect("it had a follower");
+        groups.take_from(groups.last_taken);
     }
 
     /// Cuts the block to as many as have consecutive turns, and counts those as out.

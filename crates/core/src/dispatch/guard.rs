@@ -165,6 +165,16 @@ impl Dispatcher {
                     Some("x-dead-letter-routing-key"),
                 )
             }
+            Call::AmendQueue { name, changes } => {
+                on_queue(Access::Configure, name)?;
+                let Some(exchange) =
+                    changes.as_table().get("x-dead-letter-exchange").and_then(|it| it.as_str())
+                else {
+                    return Ok(());
+                };
+                on_queue(Access::Read, name)?;
+                self.check_send(rights, vhost, exchange, None)
+            }
             Call::DeclareExchange { name, spec } => {
                 on_exchange(Access::Configure, name)?;
                 let arguments = spec.arguments.as_table();
@@ -188,18 +198,23 @@ impl Dispatcher {
             }
             Call::Consume(consume) if is_reply_queue(&consume.queue) => Ok(()),
             Call::Consume(consume) => on_queue(Access::Read, &consume.queue),
-            Call::Get { queue, .. } | Call::PurgeQueue { name: queue } => {
-                on_queue(Access::Read, queue)
-            }
+            Call::Get { queue, .. }
+            | Call::Pull { queue, .. }
+            | Call::PurgeQueue { name: queue } => on_queue(Access::Read, queue),
             Call::CheckPublish { exchange } => on_exchange(Access::Write, exchange),
             Call::Triage { queue, triage } => match triage {
                 Triage::Browse { .. } | Triage::Drop { .. } => on_queue(Access::Read, queue),
-                Triage::Pause(_) => on_queue(Access::Configure, queue),
+                Triage::Pause(_) | Triage::StopRedrive | Triage::Group { .. } => {
+                    on_queue(Access::Configure, queue)
+                }
+                Triage::Move { to: Some(to), .. } if !may_redrive_to(rights, to) => {
+                    on_queue(Access::Write, to)
+                }
                 Triage::Redrive { state: State::Parked, .. } if !may_redrive_to(rights, queue) => {
                     on_queue(Access::Write, queue)
                 }
                 // Where each message may go is settled as it is moved.
-                Triage::Redrive { .. } => on_queue(Access::Read, queue),
+                Triage::Redrive { .. } | Triage::Move { .. } => on_queue(Access::Read, queue),
             },
             // Their publishes and edits are authorised one by one.
             Call::Commit(_) | Call::Edit(_) => Ok(()),
@@ -336,7 +351,11 @@ impl Dispatcher {
         view: &View,
     ) -> Result<Sight, Refusal> {
         let needed = match view {
-            View::Users { .. } | View::Grants => Tag::Administrator,
+            View::Outline { .. } | View::QueueNames { .. } if let Some(vhost) = vhost => {
+                self.check_enters(actor, vhost)?;
+                return Ok(Sight { vhosts: [vhost.clone()].into(), only_of: Some(actor.clone()) });
+            }
+            View::Users { .. } | View::Grants | View::AccessKeys => Tag::Administrator,
             View::GlobalParameters => Tag::Policymaker,
             View::Drops | View::Totals { node: Some(_), .. } => Tag::Monitoring,
             _ => Tag::Management,

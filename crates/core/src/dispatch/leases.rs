@@ -21,7 +21,7 @@ pub(super) type Attempt = (LaneId, u32);
 
 /// Each look for leases that have run out goes through all of a channel's, so very many are looked
 /// at less often than every millisecond.
-const TERMS_IN_A_MILLISECOND: usize = 1000;
+pub(super) const TERMS_IN_A_MILLISECOND: usize = 1000;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Terms {

@@ -225,7 +225,11 @@ impl Dispatcher {
             leased: count(|lane| &lane.live) - queue.ready - delayed,
             delayed,
             parked: stored.lane(Rank::Parked).map_or(0, |lane| lane.live.len()),
-            oldest_age: times.min().map(|oldest| time.saturating_sub(oldest)),
+            // A stream's messages wait for nobody.
+            oldest_age: times
+                .min()
+                .filter(|_| !queue.settings.is_stream)
+                .map(|oldest| time.saturating_sub(oldest)),
         }
     }
 

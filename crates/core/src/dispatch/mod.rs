@@ -31,6 +31,7 @@ mod leases;
 mod metering;
 mod outbox;
 mod publish;
+mod pull;
 mod pump;
 mod queue;
 mod receipts;
@@ -38,6 +39,8 @@ mod session;
 mod settle;
 mod stopwatch;
 mod store;
+mod stream_groups;
+mod streams;
 mod summary;
 mod throttle;
 mod timers;
@@ -83,6 +86,8 @@ pub struct Dispatcher {
     queues: IdMap<QueueId, QueueState>,
     sessions: IdMap<SessionId, Session>,
     consumers: IdMap<ConsumerKey, Consumer>,
+    /// Each stream, with the queue of each of its consumer groups.
+    stream_groups: BTreeSet<(QueueId, QueueId)>,
     /// Queues that may have something to do.
     runnable: VecDeque<QueueId>,
     /// What the queue whose turn it is has done in it.
@@ -132,6 +137,7 @@ impl Dispatcher {
             queues: IdMap::default(),
             sessions: IdMap::default(),
             consumers: IdMap::default(),
+            stream_groups: BTreeSet::new(),
             runnable: VecDeque::new(),
             effort: 0,
             timers: BTreeSet::new(),

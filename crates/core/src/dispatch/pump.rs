@@ -69,11 +69,14 @@ impl Dispatcher {
         let (buries, browses, has_keys) =
             (queue.has_condemned, !queue.browsers.is_empty(), queue.keys.is_some());
         let (has_timers, has_groups) = (queue.has_timers, queue.groups.is_some());
+        let (is_pulled, is_fed) = (queue.pulling.is_some(), queue.fed_by.is_some());
         (buries && self.bury_next(id))
             || (browses && self.browse_next(id))
             || (has_keys && (self.read_keys(id) || self.forget_old_keys(id)))
             || (has_groups && self.sort_into_groups(id))
             || (has_timers && self.fire_next(id))
+            || (is_pulled && self.reveal_overdue(id))
+            || (is_fed && self.feed_next(id))
     }
 
     fn finish_turn(&mut self, id: QueueId) {
@@ -86,7 +89,12 @@ impl Dispatcher {
             [deadline.map(|deadline| deadline.saturating_add(1)), cursor.mark.stale_at()]
         });
         // One that is already past waits for something else, such as a read, which wakes the queue.
-        let later = in_lanes.chain([next_timer, queue.retry_at]).flatten().filter(|due| *due > now);
+        let of_pulls = queue.pulling.iter().flat_map(|it| it.timers());
+        let later = in_lanes
+            .chain(of_pulls)
+            .chain([next_timer, queue.retry_at])
+            .flatten()
+            .filter(|due| *due > now);
         let due = later.chain(queue.unused_at()).min();
         queue.retry_at = None;
         // One that is set too early merely gives the queue a needless turn.

@@ -10,10 +10,11 @@ use super::groups::Groups;
 use super::inquest::Inquest;
 use super::keys::Keys;
 use super::metering::QueueMeter;
+use super::pull::Pulling;
 use super::session::Origin;
 use super::throttle::Throttle;
 use crate::arguments::Settings;
-use crate::{Applied, BatchNo, Millis, Queue, Rank, SessionId};
+use crate::{Applied, BatchNo, Millis, Queue, QueueId, Rank, SessionId};
 
 pub(super) struct QueueState {
     pub settings: Settings,
@@ -45,6 +46,9 @@ pub(super) struct QueueState {
     pub active: Option<ConsumerKey>,
     pub successor: Option<ConsumerKey>,
     pub getters: VecDeque<Getter>,
+    pub pulling: Option<Box<Pulling>>,
+    /// The stream that it is a consumer group of.
+    pub fed_by: Option<QueueId>,
     pub browsers: VecDeque<Browser>,
     pub groups: Option<Box<Groups>>,
     pub keys: Option<Box<Keys>>,
@@ -80,7 +84,7 @@ impl QueueState {
             absent_readers: 0,
             ready: cursors.iter().map(|cursor| cursor.ready.len()).sum(),
             ready_batch: 0,
-            leased_bytes: 0,
+            leased_bytes: stored.hidden().map(|(_, seqs, hiding)| hiding.bytes_of(&seqs)).sum(),
             has_condemned: stored.has_condemned(),
             has_timers: stored.agenda.is_some(),
             has_redrive: stored.lanes.iter().any(|lane| !lane.redriving.is_empty()),
@@ -92,6 +96,8 @@ impl QueueState {
             active: None,
             successor: None,
             getters: VecDeque::new(),
+            pulling: Pulling::of(stored),
+            fed_by: stored.feed.as_ref().map(|feed| feed.stream).filter(|_| !stored.is_deleted),
             browsers: VecDeque::new(),
             groups: Groups::of(&settings, stored, &cursors),
             keys: Keys::of(&settings, stored),
@@ -109,20 +115,30 @@ impl QueueState {
         }
     }
 
+    #[inline]
     pub fn cursor(&mut self, rank: Rank) -> &mut Cursor {
+        let at = self
+            .cursors
+            .iter()
+            .position(|cursor| cursor.rank == rank)
+            .unwrap_or_else(|| self.add_cursor(rank));
+        &mut self.cursors[at]
+    }
+
+    #[cold]
+    fn add_cursor(&mut self, rank: Rank) -> usize {
         debug_assert!(rank.is_delivered());
         let at = self.cursors.partition_point(|cursor| cursor.rank.code() < rank.code());
-        if self.cursors.get(at).is_none_or(|cursor| cursor.rank != rank) {
-            self.cursors.reserve_exact(1);
-            self.cursors.insert(at, Cursor::empty(rank));
-        }
-        &mut self.cursors[at]
+        self.cursors.reserve_exact(1);
+        self.cursors.insert(at, Cursor::empty(rank));
+        at
     }
 
     /// When `x-expires` deletes the queue, unless it is used before.
     pub fn unused_at(&self) -> Option<Millis> {
         let is_unused = self.consumers.is_empty() && self.absent_readers == 0 && !self.is_deleted;
-        let expires = self.settings.expires.filter(|_| is_unused)?;
+        let is_pulled = || self.pulling.as_ref().is_some_and(|it| it.is_in_use());
+        let expires = self.settings.expires.filter(|_| is_unused && !is_pulled())?;
         Some(self.last_used.saturating_add(expires).saturating_add(1))
     }
 

@@ -139,7 +139,8 @@ impl Dispatcher {
 
     fn call(&mut self, origin: Origin, call: Call) -> Option<(Command, Gate)> {
         // Once a client has been told that these are done, a crash does not undo its acks.
-        let waits_for_log = matches!(call, Call::Close | Call::CloseChannel | Call::Commit(_));
+        let waits_for_log =
+            matches!(call, Call::Close | Call::CloseChannel | Call::Commit(_) | Call::Pull { .. });
         let result = match call {
             Call::Connect(login) => {
                 self.connect(origin.session, login);
@@ -168,6 +169,7 @@ impl Dispatcher {
                 }
             }
             Call::Triage { queue, triage } => self.triage(origin, &queue, triage).transpose()?,
+            Call::Pull { queue, pull } => self.pull(origin, &queue, pull).transpose()?,
             Call::Commit(transaction) => match self.commit_transaction(origin, &transaction) {
                 Ok(Some(gate)) => {
                     return Some((
@@ -196,6 +198,7 @@ impl Dispatcher {
             }
             Call::InspectQueue { name } => return self.inspect_queue(session, &name),
             Call::PurgeQueue { name } => return self.purge_queue(session, &name),
+            Call::Consume(consume) => return self.consume(origin, consume),
             Call::Edit(edits) => return self.edit(session, edits).map(Reply::Edited),
 
             Call::DeclareExchange { name, spec } => self.declare_exchange(vhost, name, spec)?,
@@ -210,7 +213,9 @@ impl Dispatcher {
             Call::ConsumerLimit { prefetch, running } => {
                 self.limit_consumers(origin, prefetch, running)
             }
-            Call::Consume(consume) => self.consume(origin, consume)?,
+            Call::AmendQueue { name, changes } => {
+                self.amend_queue(session, &name, changes.as_table())?
+            }
             Call::Cancel { consumer } => self.remove_consumer(ConsumerKey { session, consumer }),
             Call::CloseChannel => self.close_channel(origin),
             Call::Assure(assurance) => {
@@ -223,6 +228,7 @@ impl Dispatcher {
             | Call::Get { .. }
             | Call::Commit(_)
             | Call::Triage { .. }
+            | Call::Pull { .. }
             | Call::DeleteQueue { .. } => {
                 unreachable!("see `call`")
             }

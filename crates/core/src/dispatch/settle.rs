@@ -11,7 +11,7 @@ use super::session::Origin;
 use crate::arguments::{Failure, Wait};
 use crate::ledger::{Cause, Reason, Record};
 use crate::seqs::share_of;
-use crate::{Count, LaneId, Outcome, Seq, SessionId, Settle};
+use crate::{Count, LaneId, Outcome, Rank, Seq, SessionId, Settle};
 
 impl Dispatcher {
     pub(super) fn settle(&mut self, session: SessionId, settle: Settle) {
@@ -34,6 +34,7 @@ impl Dispatcher {
             self.return_credit(origin, consumer, (seqs.end - seqs.start) as u32);
         }
         match outcome {
+            _ if lane.rank == Rank::Replay => {}
             Outcome::Return => {
                 ended.into_iter().for_each(|it| self.requeue(lane, it, Failure::Returned))
             }

@@ -177,6 +177,11 @@ impl Dispatcher {
                 let delay = route.delay.clone().and_then(Result::ok).map_or(0, |delay| delay + 1);
                 (ttl, time) = (None, time.max(self.now + delay));
             }
+            if settings.is_stream {
+                // An offset that a reader has seen must not come to name another message.
+                self.journal.promise_if(true);
+                (ttl, time) = (None, self.now);
+            }
             let rank =
                 if time > self.now { Rank::Delayed(priority) } else { Rank::Priority(priority) };
             let lane = LaneId { queue: id, rank };

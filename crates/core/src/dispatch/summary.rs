@@ -3,8 +3,13 @@
 use super::Dispatcher;
 use super::consume::ConsumerKey;
 use super::guard::Sight;
+use crate::access::{Access, Rights};
 use crate::arguments::KEY_QUEUE;
-use crate::{DIRECT_REPLY_TO, Directory, LaneId, Measure, Name, QueueId, QueueSummary, Traffic};
+use crate::routing::is_owned;
+use crate::{
+    Actor, DIRECT_REPLY_TO, Directory, LaneId, Measure, Name, Outline, QueueId, QueueSummary,
+    Traffic,
+};
 
 /// The name of a reply queue is a secret, and a key queue holds no messages.
 pub(super) fn is_hidden(queue: &str) -> bool {
@@ -40,7 +45,7 @@ impl Dispatcher {
             Measure::Delayed => depth().delayed,
             Measure::Parked => depth().parked,
             Measure::OldestAge => depth().oldest_age.map_or(0, |age| age + 1),
-            Measure::Consumers => queue.consumers.len() as u64,
+            Measure::Consumers => self.count_consumers(id).into(),
             Measure::Rate(count) => {
                 return queue.meter.as_ref().map_or(0.0, |it| {
                     it.meter.read(self.now, &Default::default(), false).rates[count]
@@ -108,7 +113,7 @@ impl Dispatcher {
             redriving: stored.lanes.iter().map(|lane| lane.redriving.len()).sum(),
             redrive_size: queue.redrive_size,
             not_redriven: queue.not_redriven,
-            consumers: queue.consumers.len() as u32,
+            consumers: self.count_consumers(id),
             exclusive_consumer: queue
                 .consumers
                 .first()
@@ -118,6 +123,7 @@ impl Dispatcher {
             is_paused: stored.is_paused,
             has_dead_letters: self.source_of_dead_letters(id).is_some(),
             drops: stored.drops.clone(),
+            stream: settings.is_stream.then(|| self.summarise_stream(id).into()),
             traffic: queue.meter.as_ref().map(|it| {
                 Traffic {
                     reading: it.meter.read(self.now, &depth, with_history),
@@ -127,6 +133,47 @@ impl Dispatcher {
                 .into()
             }),
         })
+    }
+
+    fn is_offered(&self, id: QueueId, name: &str, rights: &Rights) -> bool {
+        let uses = [(Access::Write, ""), (Access::Read, name), (Access::Configure, name)];
+        self.queues[&id].owner.is_none()
+            && !is_owned(name)
+            && !is_hidden(name)
+            && uses.iter().any(|(access, name)| rights.allows(*access, name))
+    }
+
+    pub(super) fn outline(&mut self, actor: &Actor, vhost: &Name, name: &str) -> Option<Outline> {
+        let (rights, id) = (self.rights(actor, vhost), *self.routers[vhost].queues.get(name)?);
+        let (queue, stored) = (&self.queues[&id], &self.ledger().queues[&id]);
+        self.is_offered(id, name, &rights).then(|| Outline {
+            arguments: stored.spec.arguments.clone(),
+            depth: self.depth(id),
+            message_ttl: queue.settings.message_ttl,
+            visibility_timeout: queue.settings.timeouts.visibility,
+            delivery_limit: queue.settings.delivery_limit,
+            dead_letter_queue: queue.settings.dead_letter_queue().cloned(),
+            redriving: stored.lanes.iter().map(|lane| lane.redriving.len()).sum(),
+            not_redriven: queue.not_redriven,
+        })
+    }
+
+    pub(super) fn queue_names(
+        &mut self,
+        actor: &Actor,
+        vhost: &Name,
+        prefix: &str,
+        dying_into: Option<Name>,
+    ) -> Vec<Name> {
+        let rights = self.rights(actor, vhost);
+        let chosen = self.routers[vhost].queues.iter().filter(|(name, id)| {
+            name.starts_with(prefix)
+                && dying_into
+                    .iter()
+                    .all(|target| self.queues[id].settings.dead_letter_queue() == Some(target))
+                && self.is_offered(**id, name, &rights)
+        });
+        chosen.map(|(name, _)| name.clone()).collect()
     }
 
     /// The first message of the first lane to be served, leased or not.

@@ -1,6 +1,7 @@
 //! An operator's changes to a queue's messages: redrive, drop and pause.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use warren_wire::{Refusal, ReplyCode};
 
@@ -15,14 +16,18 @@ use crate::arguments::Resource;
 use crate::ledger::{Cause, Reason, Record};
 use crate::routing::{Route, is_owned};
 use crate::{
-    Actor, Choice, LaneId, Message, MessageId, Obituary, QueueId, Rank, Reply, SeqSet, SessionId,
-    State, Triage,
+    Actor, Choice, LaneId, Message, MessageId, Name, Obituary, QueueId, Rank, Reply, Run, Seq,
+    SeqSet, SessionId, State, Triage,
 };
 
 const MESSAGES_IN_A_STEP: u64 = 16;
 
 /// By lane, in the order of serving.
 pub(super) type Chosen = Vec<(Rank, SeqSet)>;
+
+fn under_way() -> Refusal {
+    ReplyCode::PreconditionFailed.because("another redrive from this queue is under way")
+}
 
 impl Dispatcher {
     /// Exclusive or not.
@@ -46,6 +51,10 @@ impl Dispatcher {
     ) -> Result<Option<Reply>, Refusal> {
         let id = self.find_any_queue(origin.session, name)?;
         self.pump(id);
+        if matches!(triage, Triage::Redrive { .. } | Triage::Move { .. } | Triage::Drop { .. }) {
+            self.check_not_stream(id)?;
+        }
+        let by = self.sessions[&origin.session].actor.clone();
         let messages = match triage {
             Triage::Browse { state, choice, after, limit } => {
                 let only = (!matches!(choice, Choice::All))
@@ -59,9 +68,15 @@ impl Dispatcher {
                     .because("only parked or ready messages can be redriven"));
             }
             Triage::Redrive { state, choice, rate } => {
-                let by = self.sessions[&origin.session].actor.clone();
-                self.start_redrive(id, self.choose(id, state, choice)?, rate, by)?
+                let rate = rate.or(self.join_redrive(id, &by)?);
+                self.start_redrive(id, self.choose(id, state, choice)?, rate, None, by)
             }
+            Triage::Move { .. } if self.queues[&id].has_redrive => return Err(under_way()),
+            Triage::Move { to, rate } => {
+                self.start_redrive(id, self.all_in(id, State::Ready), rate, to, by)
+            }
+            Triage::StopRedrive => self.stop_redrive(id),
+            Triage::Group { name, to } => self.move_group(id, &name, to).map(|()| 0)?,
             Triage::Drop { state, choice: Choice::All } if state != State::Parked => {
                 self.purge(id, &[state])
             }
@@ -172,25 +187,43 @@ impl Dispatcher {
         chosen.iter().map(|(_, seqs)| seqs.len()).sum()
     }
 
-    /// The choice is logged, so the redrive goes on after a restart. It joins one that is under way.
+    /// Returns the rate of the redrive under way, if there is one.
+    fn join_redrive(&mut self, id: QueueId, by: &Actor) -> Result<Option<u32>, Refusal> {
+        if !self.queues[&id].has_redrive {
+            return Ok(None);
+        }
+        let rights = self.rights(by, &self.ledger().queues[&id].vhost.clone());
+        let stored = &self.ledger().queues[&id];
+        // Each move needs the rights of all who take part, so a weaker user would stop the others.
+        let may_join = stored.redrivers.contains(by) || rights.allows(Access::Write, "");
+        (may_join && stored.redrive_to.is_none())
+            .then_some(stored.redrive_rate)
+            .ok_or_else(under_way)
+    }
+
+    fn stop_redrive(&mut self, id: QueueId) -> u64 {
+        let lanes = self.ledger().queues[&id].lanes.iter();
+        let left = Vec::from_iter(
+            lanes.flat_map(|lane| lane.redriving.runs().map(|seqs| (lane.rank, seqs))),
+        );
+        // Its groups are quicker to read again than to be told of each message.
+        self.queue_mut(id).groups = None;
+        left.iter().for_each(|(rank, seqs)| {
+            self.leave_in_place(LaneId { queue: id, rank: *rank }, seqs.clone())
+        });
+        self.regroup(id);
+        left.iter().map(|(_, seqs)| seqs.end - seqs.start).sum()
+    }
+
+    /// The choice is logged, so the redrive goes on after a restart.
     fn start_redrive(
         &mut self,
         id: QueueId,
         chosen: Chosen,
-        mut rate: Option<u32>,
+        rate: Option<u32>,
+        to: Option<Name>,
         by: Actor,
-    ) -> Result<u64, Refusal> {
-        if self.queues[&id].has_redrive {
-            let stored = &self.ledger().queues[&id];
-            let takes_part = stored.redrivers.contains(&by);
-            let vhost = stored.vhost.clone();
-            rate = rate.or(stored.redrive_rate);
-            // Each move needs the rights of all who take part, so a weaker user would stop the others.
-            if !takes_part && !self.rights(&by, &vhost).allows(Access::Write, "") {
-                return Err(ReplyCode::PreconditionFailed
-                    .because("another user's redrive from this queue is under way"));
-            }
-        }
+    ) -> u64 {
         let (count, queue) = (chosen.iter().map(|(_, seqs)| seqs.len()).sum(), self.queue_mut(id));
         for (rank, seqs) in chosen.iter().filter(|(rank, _)| rank.is_delivered()) {
             queue.cursor(*rank).ready.subtract(seqs);
@@ -199,8 +232,8 @@ impl Dispatcher {
         queue.redrive_size = count + if queue.has_redrive { queue.redrive_size } else { 0 };
         (queue.has_redrive, queue.not_redriven) = (true, 0);
         queue.throttle.iter_mut().for_each(|throttle| throttle.redrives = None);
-        self.journal.log(Record::Redrive { id, chosen, rate, by });
-        Ok(count)
+        self.journal.log(Record::Redrive { id, chosen, rate, to, by });
+        count
     }
 
     /// Moves a few. For each, the copy and the removal share a batch.
@@ -249,7 +282,7 @@ impl Dispatcher {
                     cause: None,
                 });
             } else {
-                self.leave_in_place(lane, seq);
+                self.leave_in_place(lane, seq..seq + 1);
             }
         }
         self.journal.promise_if(self.queues[&id].settings.durable);
@@ -258,30 +291,36 @@ impl Dispatcher {
 
     /// `None` if the message names no queue that it died in, or that queue is gone, full or forbidden.
     fn send_back(&mut self, from: QueueId, message: &Message) -> Option<()> {
-        let (stored, obituary) = (&self.ledger().queues[&from], Obituary::of(message)?);
-        let target = *self.routers[&stored.vhost].queues.get(obituary.queue)?;
+        let (stored, obituary) = (&self.ledger().queues[&from], Obituary::of(message));
+        let name = stored.redrive_to.clone().or_else(|| Some(obituary.as_ref()?.queue.into()))?;
+        let target = *self.routers[&stored.vhost].queues.get(&name)?;
         let need = Need { messages: 1, body_bytes: message.body.len() as u64 };
         // Anyone can write an `x-death`, which is no reason to have an exchange route for them.
-        if (is_owned(obituary.queue) && target != from) || !self.has_length_for(target, need) {
+        if (is_owned(&name) && target != from) || !self.has_length_for(target, need) {
             return None;
         }
         let (vhost, redrivers) = (stored.vhost.clone(), stored.redrivers.clone());
         redrivers
             .iter()
-            .all(|actor| may_redrive_to(&self.rights(actor, &vhost), obituary.queue))
+            .all(|actor| may_redrive_to(&self.rights(actor, &vhost), &name))
             .then_some(())?;
         let arrival =
             Arrival { priority: message.decode_properties().priority, ttl: None, time: self.now };
-        self.enqueue(&Route::to(target), &obituary.revive(message), arrival);
+        self.enqueue(
+            &Route::to(target),
+            &obituary.map_or_else(|| Run::of_one(message), |it| it.revive(message)),
+            arrival,
+        );
         Some(())
     }
 
-    fn leave_in_place(&mut self, lane: LaneId, seq: u64) {
-        self.journal.log(Record::Stay { lane, seqs: seq..seq + 1 });
+    fn leave_in_place(&mut self, lane: LaneId, seqs: Range<Seq>) {
+        self.journal.log(Record::Stay { lane, seqs: seqs.clone() });
         let (open, queue) = (self.journal.open(), self.queue_mut(lane.queue));
-        (queue.not_redriven, queue.ready_batch) = (queue.not_redriven + 1, open);
+        (queue.not_redriven, queue.ready_batch) =
+            (queue.not_redriven + (seqs.end - seqs.start), open);
         if lane.rank.is_delivered() {
-            self.make_ready(lane, seq..seq + 1);
+            self.make_ready(lane, seqs);
         }
     }
 }

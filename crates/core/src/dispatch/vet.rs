@@ -108,6 +108,10 @@ impl<'a> Draft<'a> {
                 }
             }
             Edit::Binding { vhost, binding } => self.check_binding(vhost, binding)?,
+            Edit::AccessKey { id, to } => {
+                check_name("an access key", id)?;
+                to.iter().try_for_each(|key| self.check_grant(&key.vhost, &key.user, Ok(())))?
+            }
             Edit::Disconnect { .. } => {}
         }
         Ok(())

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Assurance, ChannelId, Command, Consume, ConsumerId, LaneId, Login, Report, Seq, SeqSet,
+    Assurance, ChannelId, Command, Consume, ConsumerId, LaneId, Login, Place, QueueId, Report, Seq,
+    SeqSet,
 };
 
 /// Sessions are named by [`crate::SessionId::number`].
@@ -73,4 +74,6 @@ pub struct ConsumerState {
     pub consume: Consume,
     pub prefetch: u16,
     pub unsettled: u32,
+    /// Of a stream's reader.
+    pub reading: Option<(QueueId, Place)>,
 }

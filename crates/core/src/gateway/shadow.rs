@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::collections::btree_map::Entry;
 
 use super::messages::{ChannelState, ConsumerState, Receipt, SessionState};
-use crate::{Call, ChannelId, Command, Delivery, Event, Outcome, Publish, Reply, Settle};
+use crate::{
+    Call, ChannelId, Command, Delivery, Event, Outcome, Place, Publish, Rank, Reply, Settle,
+};
 
 /// Commands of one kind that are not known to be committed, each with its place among all.
 type Unanswered<T> = VecDeque<(u64, T)>;
@@ -80,7 +82,11 @@ impl Shadow {
                     consumer.unsettled = consumer.unsettled.saturating_add(delivery.run.count);
                     channel.unsettled = channel.unsettled.saturating_add(delivery.run.count);
                 }
-                return self.note_delivery(*id, delivery, no_ack);
+                let Some((_, place)) = &mut consumer.reading else {
+                    return self.note_delivery(*id, delivery, no_ack);
+                };
+                *place = Place::at(delivery.first + u64::from(delivery.run.count));
+                self.state.undrained += delivery.cost();
             }
             Event::Reply(result) => {
                 let (_, (id, call)) = self.calls.pop_front().expect("every reply answers a call");
@@ -89,7 +95,7 @@ impl Shadow {
                         return self.note_delivery(id, delivery, no_ack);
                     }
                     (_, Ok(Reply::Ignored)) => {}
-                    (call, Ok(_)) => self.note_call(id, call),
+                    (call, Ok(reply)) => self.note_call(id, call, reply),
                     (_, Err(_)) => self.close_channel(id),
                 }
             }
@@ -130,7 +136,7 @@ impl Shadow {
         (no_ack && !self.is_disconnected).then_some(ack)
     }
 
-    fn note_call(&mut self, id: ChannelId, call: Call) {
+    fn note_call(&mut self, id: ChannelId, call: Call, reply: &Reply) {
         let state = &mut self.state;
         match call {
             Call::Connect(login) => state.login = login,
@@ -149,7 +155,10 @@ impl Shadow {
             Call::Consume(consume) => {
                 let channel = state.channel(id);
                 let (id, prefetch) = (consume.consumer, channel.consumer_prefetch);
-                channel.consumers.insert(id, ConsumerState { consume, prefetch, unsettled: 0 });
+                let reading = reply.reading();
+                channel
+                    .consumers
+                    .insert(id, ConsumerState { consume, prefetch, unsettled: 0, reading });
             }
             Call::Cancel { consumer } => drop(state.channel(id).consumers.remove(&consumer)),
             Call::Commit(transaction) => transaction.settles.iter().for_each(|it| state.settle(it)),
@@ -182,16 +191,20 @@ impl SessionState {
         }
         let reported = place(settle.seqs.start)..place(settle.seqs.end);
         channel.reports.extract_if(reported, |_, _| true).for_each(drop);
-        let Entry::Occupied(mut entry) = channel.leases.entry((settle.lane, settle.failures))
-        else {
-            unreachable!("the session settles only what it holds")
-        };
-        let (seqs, body_bytes) = entry.get_mut();
-        let count = seqs.remove(settle.seqs.clone()) as u32;
-        *body_bytes -= settle.body_bytes;
-        if seqs.is_empty() {
-            entry.remove();
+        match channel.leases.entry((settle.lane, settle.failures)) {
+            Entry::Occupied(mut entry) => {
+                let (seqs, body_bytes) = entry.get_mut();
+                seqs.remove(settle.seqs.clone());
+                *body_bytes -= settle.body_bytes;
+                if seqs.is_empty() {
+                    entry.remove();
+                }
+            }
+            Entry::Vacant(_) => {
+                assert_eq!(settle.lane.rank, Rank::Replay, "a session settles only what it holds")
+            }
         }
+        let count = (settle.seqs.end - settle.seqs.start) as u32;
         let Some(consumer) = settle.consumer else { return };
         channel.unsettled = channel.unsettled.saturating_sub(count);
         if let Some(consumer) = channel.consumers.get_mut(&consumer) {

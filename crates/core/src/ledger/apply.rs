@@ -34,6 +34,14 @@ impl Ledger {
                 self.in_queue(id, |queue| queue.is_paused = is_paused)
             }
 
+            Record::SetArguments { id, arguments } => {
+                self.in_queue(id, |queue| queue.spec.arguments = arguments)
+            }
+            Record::Feed { id, feed } => self.in_queue(id, |queue| queue.feed = Some(feed.into())),
+            Record::Advance { id, place } => {
+                self.in_queue(id, |queue| queue.feed.iter_mut().for_each(|feed| feed.place = place))
+            }
+
             Record::Append { lane, extent } => {
                 self.in_queue(lane.queue, |queue| queue.append(lane.rank, extent));
                 self.churn.extents += 1;
@@ -58,6 +66,12 @@ impl Ledger {
             Record::Dropped { id, cause, count } => self.count_drops(id, cause, count),
 
             Record::Fail { lane, seqs } => self.in_lane(lane, |lane| lane.count_failure(seqs)),
+            Record::Hide { lane, seq, hiding } => self.in_lane(lane, |lane| {
+                lane.pulled.get_or_insert_default().hide(seq..seq + 1, hiding)
+            }),
+            Record::Reveal { lane, seqs } => {
+                self.in_lane(lane, |lane| lane.pulled.get_or_insert_default().reveal(seqs))
+            }
             Record::Blame { lane, seq, error } => self.in_queue(lane.queue, |queue| {
                 let earlier =
                     queue.lane_mut(lane.rank).and_then(|lane| lane.errors.insert(seq, error));
@@ -66,11 +80,11 @@ impl Ledger {
             Record::Condemn { lane, seqs, reason } => self.in_lane(lane, |lane| {
                 lane.condemned.insert(seqs, Sentence { reason, is_counted: true })
             }),
-            Record::Redrive { id, chosen, rate, by } => self.in_queue(id, |queue| {
+            Record::Redrive { id, chosen, rate, to, by } => self.in_queue(id, |queue| {
                 let is_under_way = queue.lanes.iter().any(|lane| !lane.redriving.is_empty());
                 queue.redrivers.retain(|earlier| is_under_way && *earlier != by);
                 queue.redrivers.push(by);
-                queue.redrive_rate = rate;
+                (queue.redrive_rate, queue.redrive_to) = (rate, to);
                 for (rank, seqs) in chosen {
                     let lane = queue.lane_mut(rank);
                     lane.into_iter()

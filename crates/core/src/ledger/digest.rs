@@ -15,6 +15,7 @@ impl Ledger {
             time,
             next_queue,
             users,
+            access_keys,
             has_had_user,
             is_clustered,
             vhosts,
@@ -25,7 +26,7 @@ impl Ledger {
             churn: _,
         } = self;
         put(out, &(batch, address, time, next_queue, has_had_user, is_clustered))?;
-        put(out, &(users, vhosts, parameters, sessions, drops))?;
+        put(out, &(users, access_keys, vhosts, parameters, sessions, drops))?;
         let mut queues = Vec::from_iter(queues);
         queues.sort_unstable_by_key(|(id, _)| **id);
         for (id, queue) in queues {

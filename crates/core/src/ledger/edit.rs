@@ -21,13 +21,18 @@ impl Ledger {
     pub(super) fn edit(&mut self, edit: Edit) {
         match edit {
             Edit::User { name, to: Some(UserEdit { password, tags }) } => {
-                let user = self.users.entry(name).or_default();
+                let user = self.users.entry(name.clone()).or_default();
+                // A key that is its own secret is as public as the first password, and ends with that.
+                if password.as_ref().is_some_and(|new| *new != user.password) {
+                    self.access_keys.retain(|id, key| key.user != name || key.secret != *id);
+                }
                 change(&mut user.password, password);
                 change(&mut user.tags, tags);
                 self.has_had_user = true;
             }
             Edit::User { name, to: None } => {
                 self.users.remove(&name);
+                self.access_keys.retain(|_, key| key.user != name);
                 for vhost in self.vhosts.values_mut() {
                     if vhost.grants.permissions.contains_key(&name)
                         || vhost.grants.topics.contains_key(&name)
@@ -54,6 +59,7 @@ impl Ledger {
             }),
             Edit::Vhost { name, to: None } => {
                 self.vhosts.remove(&name);
+                self.access_keys.retain(|_, key| key.vhost != name);
                 self.queues.retain(|_, queue| queue.vhost != name);
             }
             Edit::VhostLimit { vhost, limit, to } => {
@@ -77,6 +83,7 @@ impl Ledger {
                 self.in_vhost(&vhost, |vhost| set(&mut vhost.settings.policies, (tier, name), to))
             }
             Edit::GlobalParameter { name, to } => set(&mut self.parameters, name, to),
+            Edit::AccessKey { id, to } => set(&mut self.access_keys, id, to),
             // The dispatcher makes other records of these, or none.
             Edit::Queue { .. }
             | Edit::Exchange { .. }

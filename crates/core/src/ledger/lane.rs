@@ -6,7 +6,7 @@ use std::ops::Range;
 use rangemap::RangeMap;
 use serde::{Deserialize, Serialize};
 
-use super::{Extent, LaneIndex, Reason};
+use super::{Extent, LaneIndex, Pulled, Reason};
 use crate::seqs::uniform_start;
 use crate::{Millis, Rank, Seq, SeqSet};
 
@@ -25,6 +25,7 @@ pub struct Lane {
     pub(crate) failures: RangeMap<Seq, u32>,
     /// For a message whose worker has reported an error, its number in [`Rank::Errors`].
     pub(crate) errors: BTreeMap<Seq, Seq>,
+    pub(crate) pulled: Option<Box<Pulled>>,
     /// Messages below it may have been delivered, but for the `unseen`.
     pub(crate) mark: Seq,
     pub(crate) unseen: SeqSet,
@@ -63,6 +64,7 @@ impl Lane {
             condemned: RangeMap::new(),
             failures: RangeMap::new(),
             errors: BTreeMap::new(),
+            pulled: None,
             mark: 0,
             unseen: SeqSet::default(),
             expiring_below: 0,
@@ -107,6 +109,9 @@ impl Lane {
         }
         if !self.condemned.is_empty() {
             self.condemned.remove(seqs.clone());
+        }
+        if let Some(pulled) = &mut self.pulled {
+            pulled.remove(seqs.clone());
         }
         self.redriving.remove(seqs.clone());
         let errors =

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::{Batch, Destination, Ledger, Queue, QueueSpec, Record, UnreadableBatch};
 use crate::arguments::Resource;
 use crate::routing::Exchange;
-use crate::{Applied, LaneId, QueueId, Rank, Seq, SeqSet};
+use crate::{Applied, LaneId, Place, QueueId, Rank, Seq, SeqSet};
 
 impl Ledger {
     /// Applies a batch although some before it are lost. Messages for a queue whose declaration
@@ -48,7 +48,11 @@ impl Ledger {
                     lane.live.runs_within(seqs).map(move |run| (run, sentence))
                 });
                 lane.condemned = alive.collect();
+                lane.pulled = None;
             }
+        }
+        for id in Vec::from_iter(self.queues.keys().copied()) {
+            self.mend_feed(id);
         }
         for (name, vhost) in &mut self.vhosts {
             let vhost = Arc::make_mut(vhost);
@@ -70,6 +74,15 @@ impl Ledger {
                     && vhost.exchanges.get(&binding.source).is_some_and(|spec| suits(spec).is_ok())
             });
         }
+    }
+
+    /// A stream that has lost its end gives those offsets out again.
+    fn mend_feed(&mut self, id: QueueId) -> Option<()> {
+        let stream = self.queues.get(&self.queues[&id].feed.as_ref()?.stream)?;
+        let end = stream.lane(Rank::Priority(0)).map_or(0, |lane| lane.next);
+        let place = &mut self.queues.get_mut(&id)?.feed.as_mut()?.place;
+        *place = Place::at(place.next.min(end));
+        Some(())
     }
 
     /// Forgets messages whose bytes are gone. Follow it with [`Self::set_body_bytes`].

@@ -6,6 +6,7 @@ mod apply;
 mod digest;
 mod drops;
 mod edit;
+mod hiding;
 mod index;
 mod lane;
 mod mend;
@@ -21,9 +22,11 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::agenda::{Action, Agenda, Pile, Timer};
 pub(crate) use self::drops::Cause;
 pub use self::drops::Drops;
+pub(crate) use self::hiding::{Hiding, Pulled};
 pub use self::index::{Extent, FileId, LaneIndex, Page, Span};
 pub use self::lane::Lane;
 pub(crate) use self::lane::Sentence;
+pub(crate) use self::queue::Feed;
 pub use self::queue::Queue;
 pub(crate) use self::record::{Answers, Reason, Record};
 pub use self::record::{Batch, UnreadableBatch};
@@ -31,7 +34,7 @@ pub(crate) use self::topology::Vhost;
 pub use self::topology::{
     Binding, Destination, ExchangeKind, ExchangeSpec, QueueSpec, VhostSettings,
 };
-use crate::{Address, BatchNo, IdMap, LaneId, Millis, Name, QueueId, SessionId, User};
+use crate::{AccessKey, Address, BatchNo, IdMap, LaneId, Millis, Name, QueueId, SessionId, User};
 
 /// Cloning one is how a checkpoint starts, so its size follows the queues and not their backlog.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -42,6 +45,7 @@ pub struct Ledger {
     pub(crate) time: Millis,
     pub(crate) next_queue: QueueId,
     pub(crate) users: BTreeMap<Name, User>,
+    pub(crate) access_keys: BTreeMap<Name, AccessKey>,
     has_had_user: bool,
     pub(crate) vhosts: BTreeMap<Name, Arc<Vhost>>,
     pub(crate) parameters: BTreeMap<Name, String>,

@@ -5,9 +5,10 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::lane::Removed;
-use super::{Agenda, Drops, Extent, Lane, QueueSpec, Sentence};
+use super::{Agenda, Drops, Extent, Hiding, Lane, QueueSpec, Sentence};
 use crate::seqs::share_of;
-use crate::{Actor, Name, NodeId, QueueId, Rank, Seq, SeqSet, SessionId};
+use crate::stream::Filter;
+use crate::{Actor, Name, NodeId, Place, QueueId, Rank, Seq, SeqSet, SessionId};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Queue {
@@ -29,11 +30,23 @@ pub struct Queue {
     pub(crate) agenda: Option<Box<Agenda>>,
     /// Messages a second.
     pub(crate) redrive_rate: Option<u32>,
+    /// Where they go, if not back.
+    pub(crate) redrive_to: Option<Name>,
     /// Who has asked for the redrives under way. A message goes only where all of them may send it.
     pub(crate) redrivers: Vec<Actor>,
     /// The queue whose dead letter was the first to come here since this one was last empty.
     pub(crate) dead_letters_from: Option<QueueId>,
     pub(crate) drops: Drops,
+    /// Of a stream's consumer group.
+    pub(crate) feed: Option<Box<Feed>>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Feed {
+    pub stream: QueueId,
+    /// Of the first message that has yet to be copied.
+    pub place: Place,
+    pub filter: Filter,
 }
 
 impl Queue {
@@ -59,6 +72,13 @@ impl Queue {
         self.lanes.iter().any(|lane| !lane.condemned.is_empty())
     }
 
+    pub(crate) fn hidden(&self) -> impl Iterator<Item = (Rank, Range<Seq>, Hiding)> {
+        let lanes = self.lanes.iter().filter_map(|lane| Some((lane.rank, lane.pulled.as_ref()?)));
+        lanes.flat_map(|(rank, pulled)| {
+            pulled.hidden.iter().map(move |(seqs, hiding)| (rank, seqs.clone(), *hiding))
+        })
+    }
+
     pub(crate) fn held_bytes(&self) -> u64 {
         self.agenda.as_ref().map_or(0, |agenda| agenda.held_bytes)
     }
@@ -75,7 +95,7 @@ impl Queue {
     pub(super) fn delete(&mut self) {
         (self.is_deleted, self.agenda) = (true, None);
         for lane in self.lanes.iter_mut().filter(|lane| lane.rank != Rank::Errors) {
-            (lane.live, lane.held, lane.redriving) = Default::default();
+            (lane.live, lane.held, lane.redriving, lane.pulled) = Default::default();
             lane.condemned.iter().for_each(|(seqs, _)| lane.live.insert(seqs.clone()));
         }
     }

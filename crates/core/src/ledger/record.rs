@@ -5,11 +5,12 @@ use std::ops::Range;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use warren_wire::TableBuf;
 
-use super::{Binding, Cause, ExchangeSpec, Extent, Pile, QueueSpec, Timer};
+use super::{Binding, Cause, ExchangeSpec, Extent, Feed, Hiding, Pile, QueueSpec, Timer};
 use crate::{
-    Actor, Address, BatchNo, Edit, Event, LaneId, Millis, Name, NodeId, QueueId, Rank, Receipt,
-    Seq, SeqSet, SessionId,
+    Actor, Address, BatchNo, Edit, Event, LaneId, Millis, Name, NodeId, Place, QueueId, Rank,
+    Receipt, Seq, SeqSet, SessionId,
 };
 
 /// Variants are stored by position: add new ones at the end.
@@ -139,6 +140,7 @@ pub(crate) enum Record {
         id: QueueId,
         chosen: Vec<(Rank, SeqSet)>,
         rate: Option<u32>,
+        to: Option<Name>,
         by: Actor,
     },
     /// These could not be redriven.
@@ -150,6 +152,29 @@ pub(crate) enum Record {
     Inherit {
         id: QueueId,
         from: QueueId,
+    },
+    SetArguments {
+        id: QueueId,
+        arguments: TableBuf,
+    },
+    /// The message has been pulled, or is to stay hidden for another time.
+    Hide {
+        lane: LaneId,
+        seq: Seq,
+        hiding: Hiding,
+    },
+    Reveal {
+        lane: LaneId,
+        seqs: Range<Seq>,
+    },
+    /// The queue is a stream's consumer group, and then has come this far.
+    Feed {
+        id: QueueId,
+        feed: Feed,
+    },
+    Advance {
+        id: QueueId,
+        place: Place,
     },
 }
 

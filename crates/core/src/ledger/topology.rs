@@ -60,6 +60,10 @@ impl QueueSpec {
     pub fn is_quorum(&self) -> bool {
         self.kind() == "quorum"
     }
+
+    pub fn is_stream(&self) -> bool {
+        self.kind() == "stream"
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -179,9 +179,12 @@ fn delay_of(message: &Message) -> Option<Result<Millis, Box<Refusal>>> {
     waits.then(|| parse_delay(b"x-delay", value).map_err(Box::new))
 }
 
-/// Whether the queue is an exchange's own, which clients can only look at.
+/// Whether the queue is an exchange's or a stream's own, which clients can only look at.
 pub(crate) fn is_owned(queue: &str) -> bool {
-    queue.starts_with("amq.de") && (queue.starts_with(DELAY_QUEUE) || queue.starts_with(KEY_QUEUE))
+    queue.starts_with("amq.")
+        && [DELAY_QUEUE, KEY_QUEUE, crate::stream::GROUP_QUEUE]
+            .iter()
+            .any(|start| queue.starts_with(start))
 }
 
 impl Router {

@@ -15,7 +15,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep_until};
-use warren_core::{Actor, Finding, HashAlgorithm, Name, PasswordHash, Query, Tag, User};
+use warren_core::{AccessKey, Actor, Finding, HashAlgorithm, Name, PasswordHash, Query, Tag, User};
 use warren_wire::{Refusal, ReplyCode};
 
 use self::checker::Checker;
@@ -41,11 +41,24 @@ impl Credentials {
         Self { name: GUEST.into(), password: GUEST.into() }
     }
 
+    fn is_public(&self) -> bool {
+        self.name == GUEST && self.password == GUEST.as_bytes()
+    }
+
+    /// Only the guest whom everybody knows starts with one.
+    pub(crate) fn first_access_key(&self) -> Option<(Name, AccessKey)> {
+        self.is_public().then(|| {
+            (
+                GUEST.into(),
+                AccessKey { user: GUEST.into(), vhost: "/".into(), secret: GUEST.into() },
+            )
+        })
+    }
+
     /// Blocks, but for guest's password, which is no secret to be protected.
     pub(crate) fn hash(&self) -> PasswordHash {
-        let is_public = self.name == GUEST && self.password == GUEST.as_bytes();
         password::hash(
-            if is_public { HashAlgorithm::Sha256 } else { HashAlgorithm::Argon2 },
+            if self.is_public() { HashAlgorithm::Sha256 } else { HashAlgorithm::Argon2 },
             &self.password,
         )
     }
@@ -121,6 +134,14 @@ impl Doorman {
     }
 }
 
+fn check_origin(user: &str, from: IpAddr) -> Result<(), LoginError> {
+    if user == GUEST && !from.to_canonical().is_loopback() {
+        Err(LoginError::RemoteGuest)
+    } else {
+        Ok(())
+    }
+}
+
 impl Broker {
     pub async fn log_in(
         &self,
@@ -168,6 +189,15 @@ impl Broker {
         self.conclude(check).await
     }
 
+    /// The caller has yet to check a signature against it.
+    pub async fn access_key(&self, id: &str, from: IpAddr) -> Result<AccessKey, LoginError> {
+        let Finding::AccessKeys(mut keys) = self.query(Query::AccessKey(id.into())).await? else {
+            unreachable!("a query gets its own kind of finding")
+        };
+        let (_, key) = keys.pop().ok_or(LoginError::Invalid)?;
+        check_origin(&key.user, from).map(|()| key)
+    }
+
     pub async fn hash_password(&self, password: String) -> Result<PasswordHash, Unavailable> {
         self.shared.doorman.checker.hash(password).await.ok_or(Unavailable::Stopping)
     }
@@ -191,9 +221,7 @@ impl Broker {
 
     /// With no leader this node's own copy has to do, so that an operator can see what is wrong.
     async fn account(&self, name: &str, from: IpAddr) -> Result<Option<Account>, LoginError> {
-        if name == GUEST && !from.to_canonical().is_loopback() {
-            return Err(LoginError::RemoteGuest);
-        }
+        check_origin(name, from)?;
         let name = Name::from(name);
         if let Ok(Finding::Users(mut users)) = self.query(Query::User(name.clone())).await {
             return Ok(users.pop().map(|(name, user)| Account { name, user }));

@@ -134,7 +134,7 @@ impl Front {
             event.into_iter().for_each(|event| self.tell(session, event));
         }
         for (id, finding) in findings {
-            self.queries.remove(&id).map(|(_, answer)| answer.send(finding));
+            self.queries.remove(&id).and_then(|(_, answer)| answer.send(finding).ok());
         }
     }
 

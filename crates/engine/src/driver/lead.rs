@@ -62,6 +62,9 @@ pub(super) fn take_over(ledger: Ledger, config: &Config, now: Millis) -> Dispatc
         let user = &config.first_user;
         dispatcher.add_vhost("/".into());
         dispatcher.add_administrator(user.name.as_str().into(), user.hash());
+        user.first_access_key()
+            .into_iter()
+            .for_each(|(id, key)| dispatcher.add_access_key(id, key));
     }
     config.vhosts.iter().for_each(|vhost| dispatcher.add_vhost(vhost.as_str().into()));
     dispatcher

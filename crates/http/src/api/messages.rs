@@ -110,7 +110,7 @@ impl Caller {
             mandatory: true,
             confirm: true,
         };
-        match self.session(vhost)?.publish(publish).await? {
+        match self.session(vhost)?.publish(vec![publish]).await?[0] {
             Fate::Refused => Err(ApiError::bad("Unable to publish message. Check queue limits.")),
             fate => Ok(fate == Fate::Stored),
         }

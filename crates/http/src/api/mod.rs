@@ -1,5 +1,6 @@
 //! The routes under `/api`, a file for each kind of thing.
 
+mod access_keys;
 mod backup;
 pub(crate) mod bindings;
 mod clients;
@@ -14,6 +15,7 @@ mod parameters;
 pub(crate) mod permissions;
 pub(crate) mod policies;
 pub(crate) mod queues;
+mod streams;
 pub(crate) mod triage;
 pub(crate) mod users;
 pub(crate) mod vhosts;
@@ -30,6 +32,7 @@ use crate::{Server, definitions};
 
 pub(crate) fn routes() -> Router<Server> {
     let each = [
+        access_keys::routes,
         backup::routes,
         bindings::routes,
         clients::routes,
@@ -45,6 +48,7 @@ pub(crate) fn routes() -> Router<Server> {
         permissions::routes,
         policies::routes,
         queues::routes,
+        streams::routes,
         triage::routes,
         users::routes,
         vhosts::routes,

@@ -315,5 +315,12 @@ fn describe(queue: &QueueSummary, hosts: &Hosts) -> Value {
     let traffic = reading
         .map(|reading| json!({ "message_stats": stats::counts(reading, &stats::OF_A_QUEUE) }));
     let depth = stats::depth(&queue.depth, reading.unwrap_or(&Reading::default()));
-    [definition(queue), depth, traffic.into()].into_iter().fold(state, merged)
+    [
+        definition(queue),
+        depth,
+        traffic.into(),
+        queue.stream.as_deref().map(super::streams::describe).into(),
+    ]
+    .into_iter()
+    .fold(state, merged)
 }

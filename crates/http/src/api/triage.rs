@@ -37,7 +37,7 @@ pub(super) fn routes() -> Router<Server> {
         .route("/dead-letters", get(dead_letters))
         .route("/dead-letters/{vhost}", get(dead_letters))
         .route("/queues/{vhost}/{name}/messages", get(browse))
-        .route("/queues/{vhost}/{name}/redrive", post(redrive))
+        .route("/queues/{vhost}/{name}/redrive", post(redrive).delete(stop_redrive))
         .route("/queues/{vhost}/{name}/drop", post(drop_messages))
         .route(
             "/queues/{vhost}/{name}/pause",
@@ -227,6 +227,12 @@ async fn redrive(
         .after_redrive(&vhost, &queue, rate.map_or(WAIT_FOR_REDRIVE, |_| Duration::ZERO))
         .await?;
     Ok(Json(json!({ "messages": messages, "pending": now.redriving, "left": now.not_redriven })))
+}
+
+async fn stop_redrive(caller: Caller, Path((vhost, queue)): Queue) -> Result<Json<Value>> {
+    Ok(Json(
+        json!({ "left": caller.triage(&vhost, &queue, "stop a redrive", Triage::StopRedrive).await? }),
+    ))
 }
 
 /// A misspelt `ids` must not mean all.

@@ -36,6 +36,8 @@ pub(super) enum Action {
     DeleteQueue,
     Redrive,
     Drop,
+    MoveGroup,
+    DeleteGroup,
     Close,
     SetUser,
     DeleteUser,
@@ -135,6 +137,25 @@ async fn perform(caller: &Caller, action: Action, form: &Params) -> Result<Strin
                 )
                 .await?;
             Ok(format!("Deleted {} from {name}.", count(dropped, "message")))
+        }
+        Action::MoveGroup | Action::DeleteGroup => {
+            let to = (action == Action::MoveGroup)
+                .then(|| form.get("offset").trim().parse())
+                .transpose()
+                .map_err(ApiError::bad)?;
+            caller
+                .triage(
+                    &vhost,
+                    &name,
+                    "change a group",
+                    Triage::Group { name: form.name("group"), to },
+                )
+                .await?;
+            Ok(format!(
+                "{} group {}.",
+                if to.is_some() { "Moved" } else { "Deleted" },
+                form.get("group")
+            ))
         }
         Action::Close => {
             let reason = format!("Closed by {} in the console", caller.account.name);

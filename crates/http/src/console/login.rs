@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::response::{Html, IntoResponse, Redirect, Response};
 use maud::html;
 use tracing::info;
-use warren_engine::Credentials;
+use warren_engine::{Credentials, Peer};
 
 use super::actions::read_form;
 use super::layout::{document, logo};
@@ -16,7 +16,6 @@ use super::visit::{Visit, pass_cookie, set_cookie};
 use crate::Server;
 use crate::caller::is_from_another_site;
 use crate::error::{ApiError, Result};
-use crate::server::Peer;
 
 const LASTS: Duration = Duration::from_hours(8);
 

@@ -57,6 +57,8 @@ pub(super) async fn about(
         Action::Drop | Action::Redrive => {
             return about_messages(caller, action, form).await.map(Some);
         }
+        Action::MoveGroup => (format!("Move group {}?", form.get("group")), format!("It goes on from “{}” in {name}. It reads earlier messages again, or skips some.", form.get("offset"))),
+        Action::DeleteGroup => (format!("Delete group {}?", form.get("group")), "Its progress and its parked messages go, and its members are cancelled. The stream stays.".into()),
         Action::Close => (
             "Close this connection?".into(),
             format!("{name} is closed, and the messages that it holds go back to their queues."),

@@ -14,14 +14,13 @@ use maud::html;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use warren_core::Tag;
-use warren_engine::{Broker, LoginError};
+use warren_engine::{Broker, LoginError, Peer};
 
 use super::layout::Tab;
 use super::params::{Params, link, own_link};
 use crate::Server;
 use crate::caller::Caller;
 use crate::error::{ApiError, Reason, Result};
-use crate::server::Peer;
 
 const NOTE: &str = "warren-note";
 

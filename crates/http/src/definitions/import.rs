@@ -29,17 +29,14 @@ use crate::json::{Fields, Object, Short, Upload, parse};
 
 pub(crate) const LONGEST_FILE: usize = 256 << 20;
 
-/// How the policy keys start that are for mirroring, federation, sharding and streams.
-const USELESS_KEYS: [&str; 9] = [
+/// How the policy keys start that are for mirroring, federation and sharding.
+const USELESS_KEYS: [&str; 6] = [
     "ha-",
     "federation-",
     "queue-master-locator",
     "target-group-size",
     "shards-per-node",
     "routing-key",
-    "max-age",
-    "stream-",
-    "initial-cluster-size",
 ];
 
 #[derive(Deserialize)]
@@ -276,19 +273,7 @@ impl Plan {
         }
         for (_, Named { name, vhost, given, .. }) in entries(file.queues) {
             let (vhost, is_typed, spec) = (self.vhost(vhost), given.is_typed(), given.into_spec());
-            if spec
-                .arguments
-                .as_table()
-                .get("x-queue-type")
-                .is_some_and(|kind| kind.as_str() == Some("stream"))
-            {
-                self.skipped.push(format!(
-                    "stream '{name}' in vhost '{vhost}', and its bindings: there are no streams"
-                ));
-                left_out.insert((vhost, Destination::Queue(name)));
-            } else {
-                self.edits.push(Edit::Queue { vhost, name, spec, is_typed });
-            }
+            self.edits.push(Edit::Queue { vhost, name, spec, is_typed });
         }
         for (_, given) in entries(file.bindings).filter(|(_, it)| !it.source.is_empty()) {
             let (vhost, source) = (self.vhost(given.vhost), given.source);

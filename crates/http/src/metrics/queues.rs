@@ -81,7 +81,7 @@ const UTILISATION: Family = family(
 );
 
 /// A series is left out until it has something to say, which keeps a scrape of many queues small.
-pub(super) const OWN: [Family; 13] = [
+pub(super) const OWN: [Family; 14] = [
     family("messages", "gauge", "Messages by state", depth),
     CONSUMERS,
     UTILISATION,
@@ -96,6 +96,16 @@ pub(super) const OWN: [Family; 13] = [
     family("owner_info", "gauge", "Who answers for the queue", |text, of, it| {
         it.owner.iter().for_each(|owner| text.whole(&[of, &labels(&[("owner", owner)])], 1))
     }),
+    family(
+        "group_lag",
+        "gauge",
+        "What a stream's consumer group has yet to ack",
+        |text, of, it| {
+            let groups = it.stream.iter().flat_map(|stream| &stream.groups);
+            groups
+                .for_each(|group| text.whole(&[of, &labels(&[("group", &group.name)])], group.lag))
+        },
+    ),
     family("published_total", "counter", "Messages that have entered", |text, of, it| {
         count(text, of, it, Count::Published)
     }),

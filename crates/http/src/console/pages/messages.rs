@@ -66,7 +66,7 @@ pub(super) async fn page(visit: Visit, params: Params) -> Page {
             tbody { @for message in &listed { (row(&fields[..3], &visit.here, message)) } }
         } }
         footer.pager.pinned {
-            div.buttons { (buttons(state, is_dead, " selected")) }
+            div.buttons { @if queue.stream.is_none() { (buttons(state, is_dead, " selected")) } }
             @if after.is_some() { a.button href=(params.link("messages", &[("after", "")])) { "First page" } }
             @if let Some(last) = listed.last().filter(|_| is_cut) { a.button href=(params.link("messages", &[("after", &last.id.to_string())])) { "Next" } }
         }
@@ -74,7 +74,7 @@ pub(super) async fn page(visit: Visit, params: Params) -> Page {
     let body = html! {
         header.title {
             h1 { (if params.given("group").is_some() { "A group of dead letters in " } else { "Messages in " }) (queue_link(&vhost, &name)) (in_vhost(&vhost)) }
-            div { @if !listed.is_empty() { (visit.form("buttons", &[&fields[..], &[("whole", "yes")]].concat(), buttons(state, is_dead, " all"))) } }
+            div { @if !listed.is_empty() && queue.stream.is_none() { (visit.form("buttons", &[&fields[..], &[("whole", "yes")]].concat(), buttons(state, is_dead, " all"))) } }
         }
         (tabs([tab(State::Ready, "Ready"), tab(State::Delayed, "Delayed"), tab(State::Parked, "Parked")]))
         section.card hidden[queue.redriving == 0] { (redrive_progress(&name, queue.redriving, queue.redrive_size)) }

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use warren_core::{
     Advice, Alert, Allowed, Binding, ConsumerSummary, Destination, Name, Provenance, QueueSummary,
-    Reading, State, View,
+    Reading, State, StreamSummary, View,
 };
 
 use super::Page;
@@ -14,7 +14,7 @@ use super::queues::{marks, utilisation};
 use crate::api::only;
 use crate::console::chart::charts;
 use crate::console::graph::binding_key;
-use crate::console::layout::{Tab, button, card, empty, in_vhost, or_dash, table, tile};
+use crate::console::layout::{Tab, button, card, empty, figure, in_vhost, or_dash, table, tile};
 use crate::console::params::{Params, link, link_to};
 use crate::console::visit::Visit;
 use crate::console::words::{self, number};
@@ -55,7 +55,7 @@ pub(super) async fn page(visit: Visit, params: Params) -> Page {
             h1 { span.name { (name) } (in_vhost(&vhost)) (marks(&queue)) }
             div.buttons {
                 @if may.configure { (visit.form("", &place, if queue.is_paused { button("resume", "primary", "Resume") } else { button("pause", "", "Pause") })) }
-                @if may.read { (visit.form("", &place, button("purge", "danger", "Purge"))) }
+                @if may.read && queue.stream.is_none() { (visit.form("", &place, button("purge", "danger", "Purge"))) }
                 @if may.configure { (visit.form("", &[place[0], place[1], ("then", "queues")], button("delete-queue", "danger", "Delete"))) }
             }
         }
@@ -65,6 +65,7 @@ pub(super) async fn page(visit: Visit, params: Params) -> Page {
         }
         (figures(&queue, reading, may))
         (charts(reading.unwrap_or(&Reading { history: vec![Default::default(); 61], ..Reading::default() }), &queue.depth))
+        @if let Some(stream) = &queue.stream { (card("Consumer groups", groups(&visit, &place, stream, may))) }
         (card("Consumers", consumers(&readers, false)))
         div.columns { (card("Settings", settings(&queue))) (card("Bindings", sources(&vhost, bindings))) }
         @if may.publish { (card("Publish a message", publish_form(&visit, &place))) }
@@ -82,6 +83,14 @@ fn figures(queue: &QueueSummary, reading: Option<&Reading>, may: Allowed) -> Mar
         })
     };
     let depth = &queue.depth;
+    if let Some(StreamSummary { offsets, .. }) = queue.stream.as_deref() {
+        return html! {
+            div.tiles {
+                (tile("Messages", number(depth.ready), browse(State::Ready))) (tile("Size", words::bytes(queue.ready_bytes), None))
+                (tile("First offset", number(offsets.start), None)) (tile("Next offset", number(offsets.end), None))
+            }
+        };
+    }
     html! {
         div.tiles {
             (tile("Ready", number(depth.ready), browse(State::Ready)))
@@ -92,6 +101,24 @@ fn figures(queue: &QueueSummary, reading: Option<&Reading>, may: Allowed) -> Mar
             (tile("Drains in", or_dash(words::time_to_drain(depth.ready, reading)), None))
             (tile("Utilisation", or_dash(utilisation(queue)), None))
         }
+    }
+}
+
+fn groups(visit: &Visit, place: &[(&str, &str)], stream: &StreamSummary, may: Allowed) -> Markup {
+    let controls = html! {
+        input name="offset" value="first" size="8" aria-label="Where to move it: first, next, an offset, or an age such as 2h";
+        (button("move-group", "", "Move")) (button("delete-group", "danger", "Delete"))
+    };
+    let rows = html! {
+        @for group in &stream.groups { tr {
+            td { a.name href=(link_to("queue", place[0].1, &group.queue)) { (group.name) } }
+            td.number { (figure(group.lag)) } td.number.minor { (figure(group.parked)) } td.number.minor { (figure(group.consumers.into())) }
+            td.actions { @if may.configure { (visit.form("buttons", &[place, &[("group", &group.name)]].concat(), controls.clone())) } }
+        } }
+    };
+    match stream.groups.is_empty() {
+        true => empty("There are none. A consumer starts one with the argument x-stream-group."),
+        false => table(&["Group", "#Lag", "#Parked~", "#Consumers~", ""], rows),
     }
 }
 
@@ -127,9 +154,9 @@ fn settings(queue: &QueueSummary) -> Markup {
                 Provenance::OperatorPolicy => (policy("operator policy", &policies.operator)),
             } }
         } }
-        @if in_force.iter().all(|it| it.0 != "delivery-limit") { tr { td { "delivery-limit" } td { (or_dash(queue.delivery_limit)) } td.muted { "default" } } }
+        @if queue.stream.is_none() && in_force.iter().all(|it| it.0 != "delivery-limit") { tr { td { "delivery-limit" } td { (or_dash(queue.delivery_limit)) } td.muted { "default" } } }
         @for (key, other) in spec.arguments.as_table().iter().filter(|(key, _)| !is_setting(key)) {
-            tr { td.name { (String::from_utf8_lossy(key)) } td.name { (value(other)) } td.muted { "argument, with no effect" } }
+            tr { td.name { (String::from_utf8_lossy(key)) } td.name { (value(other)) } td.muted { (if key.starts_with(b"x-sqs-") { "SQS" } else { "argument, with no effect" }) } }
         }
     };
     table(&["Setting", "Value", "From"], rows)

@@ -1,0 +1,25 @@
+//! What sending and receiving agree on.
+
+use md5::{Digest, Md5};
+
+pub(crate) const GROUP: &str = "x-group-id";
+/// Where keys are unique only within a group, it is the group, a space and the key.
+pub(crate) const DEDUPLICATION: &str = "x-deduplication-header";
+pub(crate) const SENT_AT: &str = "x-sqs-sent";
+pub(crate) const SEQUENCE: &str = "x-sqs-sequence";
+pub(crate) const TRACE: &str = "x-sqs-trace";
+
+pub(crate) const TRACE_ATTRIBUTE: &str = "AWSTraceHeader";
+
+/// Whether XML can hold it, which is SQS's rule.
+pub(crate) fn is_allowed_text(text: &str) -> bool {
+    // With no early exit, this is done many bytes at a time.
+    let has_control = text
+        .bytes()
+        .fold(false, |found, it| found | (it < b' ' && !matches!(it, b'\t' | b'\n' | b'\r')));
+    !has_control && (text.is_ascii() || !text.contains(['\u{fffe}', '\u{ffff}']))
+}
+
+pub(crate) fn md5(text: &str) -> String {
+    const_hex::encode(Md5::digest(text))
+}
