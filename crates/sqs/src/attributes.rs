@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use warren_wire::{ArrayBuf, Table, TableBuf, Value};
 
 use crate::error::{Result, invalid};
-use crate::message::is_allowed_text;
+use crate::message::{Checksum, is_allowed_text};
 
 const EXTRAS: &str = "x-sqs-attributes";
 const MOST: usize = 10;
@@ -214,7 +214,7 @@ impl Attributes {
     }
 
     /// `None` if there are none.
-    pub fn digest(&self) -> Option<String> {
+    pub fn digest(&self) -> Option<Checksum> {
         let mut digest = Md5::new();
         let sized = |digest: &mut Md5, bytes: &[u8]| {
             [&(bytes.len() as u32).to_be_bytes()[..], bytes].iter().for_each(|it| digest.update(it))
@@ -225,6 +225,6 @@ impl Attributes {
             digest.update([if attribute.is_binary() { 2 } else { 1 }]);
             sized(&mut digest, &attribute.value);
         }
-        (!self.0.is_empty()).then(|| const_hex::encode(digest.finalize()))
+        (!self.0.is_empty()).then(|| digest.into())
     }
 }

@@ -32,7 +32,8 @@ pub(crate) struct Done {}
 
 /// The checksum tells a mangled handle from a stale one. It is no secret: permissions guard the queue.
 pub(crate) fn encode(handle: Handle) -> String {
-    let mut bytes = postcard::to_stdvec(&handle).expect("a vector takes any length");
+    let mut bytes =
+        postcard::to_extend(&handle, Vec::with_capacity(32)).expect("a vector takes any length");
     bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
     URL_SAFE_NO_PAD.encode(bytes)
 }

@@ -38,6 +38,7 @@ pub const JSON: &str = "application/x-amz-json-1.0";
 
 /// A megabyte of text can take six in JSON.
 const LONGEST_REQUEST: usize = 8 << 20;
+const USUAL_ANSWER: usize = 8 << 10;
 const TIME_FOR_A_BODY: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -127,7 +128,7 @@ async fn perform(caller: &mut Caller, action: &str, body: &[u8]) -> Result<Vec<u
     match action {
         "SendMessage" => json(send::one(caller, parse(body)?).await?),
         "SendMessageBatch" => json(send::batch(caller, parse(body)?).await?),
-        "ReceiveMessage" => json(receive::receive(caller, parse(body)?).await?),
+        "ReceiveMessage" => receive::receive(caller, parse(body)?).await,
         "DeleteMessage" => json(handle::one(caller, parse(body)?, handle::Wish::Delete).await?),
         "DeleteMessageBatch" => {
             json(handle::batch(caller, parse(body)?, handle::Wish::Delete).await?)
@@ -175,5 +176,7 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
 }
 
 fn json(answer: impl Serialize) -> Result<Vec<u8>> {
-    Ok(serde_json::to_vec(&answer).expect("its keys are text"))
+    let mut bytes = Vec::with_capacity(USUAL_ANSWER);
+    serde_json::to_writer(&mut bytes, &answer).expect("its keys are text");
+    Ok(bytes)
 }

@@ -1,6 +1,7 @@
 //! What sending and receiving agree on.
 
 use md5::{Digest, Md5};
+use serde::{Serialize, Serializer};
 
 pub(crate) const GROUP: &str = "x-group-id";
 /// Where keys are unique only within a group, it is the group, a space and the key.
@@ -20,6 +21,21 @@ pub(crate) fn is_allowed_text(text: &str) -> bool {
     !has_control && (text.is_ascii() || !text.contains(['\u{fffe}', '\u{ffff}']))
 }
 
-pub(crate) fn md5(text: &str) -> String {
-    const_hex::encode(Md5::digest(text))
+/// It is written in hexadecimal.
+pub(crate) struct Checksum([u8; 16]);
+
+impl From<Md5> for Checksum {
+    fn from(digest: Md5) -> Self {
+        Self(digest.finalize().into())
+    }
+}
+
+impl Serialize for Checksum {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(const_hex::Buffer::<16>::new().format(&self.0))
+    }
+}
+
+pub(crate) fn md5(text: &str) -> Checksum {
+    Md5::new_with_prefix(text).into()
 }

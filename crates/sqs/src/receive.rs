@@ -1,5 +1,6 @@
 //! `ReceiveMessage`.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use base64::Engine;
@@ -15,7 +16,7 @@ use crate::caller::{Caller, queue_of_url};
 use crate::error::{Result, within};
 use crate::handle;
 use crate::message::{
-    DEDUPLICATION, GROUP, SENT_AT, SEQUENCE, TRACE, TRACE_ATTRIBUTE, is_allowed_text, md5,
+    Checksum, DEDUPLICATION, GROUP, SENT_AT, SEQUENCE, TRACE, TRACE_ATTRIBUTE, is_allowed_text, md5,
 };
 use crate::settings::{Settings, WAIT};
 
@@ -33,28 +34,29 @@ pub(crate) struct Request {
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-pub(crate) struct Answer {
+struct Answer<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    messages: Vec<Message>,
+    messages: Vec<Message<'a>>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
-struct Message {
-    message_id: String,
+struct Message<'a> {
+    message_id: Cow<'a, str>,
     receipt_handle: String,
     #[serde(rename = "MD5OfBody")]
-    body_digest: String,
-    body: String,
+    body_digest: Checksum,
+    body: Cow<'a, str>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     attributes: BTreeMap<&'static str, String>,
     #[serde(rename = "MD5OfMessageAttributes", skip_serializing_if = "Option::is_none")]
-    attributes_digest: Option<String>,
+    attributes_digest: Option<Checksum>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     message_attributes: BTreeMap<String, Written>,
 }
 
-pub(crate) async fn receive(caller: &mut Caller, request: Request) -> Result<Answer> {
+/// Returns JSON, as the answer borrows the bodies.
+pub(crate) async fn receive(caller: &mut Caller, request: Request) -> Result<Vec<u8>> {
     let queue = queue_of_url(&request.queue_url);
     let most =
         within("MaxNumberOfMessages", request.max_number_of_messages, 1..=10)?.unwrap_or(1) as u32;
@@ -72,11 +74,13 @@ pub(crate) async fn receive(caller: &mut Caller, request: Request) -> Result<Ans
     else {
         unreachable!("a receive has its own kind of reply")
     };
-    Ok(Answer { messages: all.iter().map(|received| request.describe(caller, received)).collect() })
+    crate::json(Answer {
+        messages: all.iter().map(|received| request.describe(caller, received)).collect(),
+    })
 }
 
 impl Request {
-    fn describe(&self, caller: &Caller, received: &Received) -> Message {
+    fn describe<'a>(&self, caller: &Caller, received: &'a Received) -> Message<'a> {
         let message = received.run.first();
         let (properties, wanted) = (
             message.decode_properties(),
@@ -92,12 +96,14 @@ impl Request {
             str::from_utf8(message.body).ok().filter(|text| is_allowed_text(text)).map_or_else(
                 || {
                     attributes.insert_text("Content-Transfer-Encoding", "base64");
-                    STANDARD.encode(message.body)
+                    STANDARD.encode(message.body).into()
                 },
-                String::from,
+                Cow::Borrowed,
             );
         Message {
-            message_id: properties.message_id.map_or_else(|| made_up_id(received), text),
+            message_id: properties
+                .message_id
+                .map_or_else(|| made_up_id(received).into(), String::from_utf8_lossy),
             receipt_handle: handle::encode(received.handle),
             body_digest: md5(&body),
             body,

@@ -18,7 +18,7 @@ use crate::batch::{Batch, Outcomes};
 use crate::caller::{Caller, queue_of_url};
 use crate::error::{Kind, Result, invalid, within};
 use crate::message::{
-    DEDUPLICATION, GROUP, SENT_AT, SEQUENCE, TRACE, TRACE_ATTRIBUTE, is_allowed_text, md5,
+    Checksum, DEDUPLICATION, GROUP, SENT_AT, SEQUENCE, TRACE, TRACE_ATTRIBUTE, is_allowed_text, md5,
 };
 use crate::settings::{DELAY, MAXIMUM_SIZE, Settings};
 
@@ -46,13 +46,13 @@ pub(crate) struct Entry {
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub(crate) struct Sent {
-    message_id: String,
+    message_id: Uuid,
     #[serde(rename = "MD5OfMessageBody")]
-    body_digest: String,
+    body_digest: Checksum,
     #[serde(rename = "MD5OfMessageAttributes", skip_serializing_if = "Option::is_none")]
-    attributes_digest: Option<String>,
+    attributes_digest: Option<Checksum>,
     #[serde(rename = "MD5OfMessageSystemAttributes", skip_serializing_if = "Option::is_none")]
-    system_digest: Option<String>,
+    system_digest: Option<Checksum>,
     #[serde(skip_serializing_if = "Option::is_none")]
     sequence_number: Option<String>,
 }
@@ -89,8 +89,10 @@ fn check_total(sizes: impl Iterator<Item = usize>) -> Result<()> {
 
 async fn send(caller: &mut Caller, queue: Name, entries: Vec<Entry>) -> Result<Vec<Result<Sent>>> {
     let (settings, now) = (Settings::of(&caller.outline(&queue).await?), unix_time());
-    let all =
-        Vec::from_iter(entries.into_iter().map(|entry| entry.prepare(caller, &settings, now)));
+    let sent_at = TableBuf::default().with(SENT_AT, Value::I64(now as i64));
+    let all = Vec::from_iter(
+        entries.into_iter().map(|entry| entry.prepare(caller, &settings, sent_at.clone(), now)),
+    );
     check_total(all.iter().flatten().map(|it| it.size))?;
     let mut fates = caller.publish(publishes(&queue, all.iter().flatten())).await?.into_iter();
     let outcome =
@@ -134,7 +136,13 @@ fn publishes<'a>(queue: &str, all: impl Iterator<Item = &'a Prepared>) -> Vec<Pu
 }
 
 impl Entry {
-    fn prepare(mut self, caller: &Caller, queue: &Settings, now: Millis) -> Result<Prepared> {
+    fn prepare(
+        mut self,
+        caller: &Caller,
+        queue: &Settings,
+        mut headers: TableBuf,
+        now: Millis,
+    ) -> Result<Prepared> {
         if self.message_body.is_empty() {
             return Err(Kind::MissingParameter.because("MessageBody is empty"));
         }
@@ -158,7 +166,6 @@ impl Entry {
             return Err(invalid("a message to a FIFO queue has no DelaySeconds of its own"));
         }
 
-        let mut headers = TableBuf::default().with(SENT_AT, Value::I64(now as i64));
         attributes.add_to(&mut headers);
         self.add_keys(queue, &mut headers)?;
         let system_digest = self.add_trace(&mut headers)?;
@@ -167,11 +174,11 @@ impl Entry {
         if headers.as_table().as_bytes().len() > LONGEST_HEADERS {
             return Err(invalid("a message's attributes have at most 124 KiB"));
         }
-        let message_id = Uuid::new_v4().to_string();
+        let (message_id, mut spelled) = (Uuid::new_v4(), Uuid::encode_buffer());
         let properties = Properties {
             headers: Some(headers.as_table()),
             delivery_mode: Some(2),
-            message_id: Some(message_id.as_bytes()),
+            message_id: Some(message_id.hyphenated().encode_lower(&mut spelled).as_bytes()),
             user_id: Some(caller.key.user.as_bytes()),
             ..Properties::default()
         };
@@ -230,7 +237,7 @@ impl Entry {
     }
 
     /// Returns the digest of the system attributes.
-    fn add_trace(&mut self, headers: &mut TableBuf) -> Result<Option<String>> {
+    fn add_trace(&mut self, headers: &mut TableBuf) -> Result<Option<Checksum>> {
         let Some(system) = self.message_system_attributes.take() else { return Ok(None) };
         for (name, attribute) in &system {
             let trace = attribute.string_value.as_ref().filter(|_| name == TRACE_ATTRIBUTE);

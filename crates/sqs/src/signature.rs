@@ -112,17 +112,16 @@ impl<'a> Authorization<'a> {
 
         let text =
             [ALGORITHM, self.time, self.scope, &const_hex::encode(request.finalize())].join("\n");
-        let mac = |key: Vec<u8>, text: &str| {
-            Hmac::<Sha256>::new_from_slice(&key)
+        let mac = |key: &[u8], text: &str| {
+            Hmac::<Sha256>::new_from_slice(key)
                 .expect("a key may have any length")
                 .chain_update(text)
                 .finalize()
                 .into_bytes()
-                .to_vec()
         };
-        const_hex::encode(
-            self.scope.split('/').chain([&*text]).fold(format!("AWS4{secret}").into_bytes(), mac),
-        )
+        let (day, rest) = self.scope.split_once('/').unwrap_or_default();
+        let first = mac(["AWS4", secret].concat().as_bytes(), day);
+        const_hex::encode(rest.split('/').chain([&*text]).fold(first, |key, text| mac(&key, text)))
     }
 }
 

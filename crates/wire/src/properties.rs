@@ -23,7 +23,8 @@ macro_rules! properties {
             }
 
             pub fn encode(&self) -> Vec<u8> {
-                let mut bytes = Vec::new();
+                // Room for the usual ones, so that it need not grow.
+                let mut bytes = Vec::with_capacity(96 + self.headers.map_or(0, |it| it.as_bytes().len()));
                 let mut writer = Writer::new(&mut bytes);
                 writer.write::<u16>($(self.$name.map_or(0, |_| $flag))|*);
                 $(if let Some(value) = self.$name {
