@@ -1,4 +1,4 @@
-"""screenshots.py FOLDER: photographs every page of a fresh broker's console. `readme.png` is the README's."""
+"""screenshots.py FOLDER: photographs every page of a fresh broker's console. The README has busy-overview.png."""
 
 import sys
 import time
@@ -6,7 +6,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from playwright.sync_api import Browser, Page
+from playwright.sync_api import Browser
 
 import shop
 from driver import HTTP_URL, chromium, log_in
@@ -33,7 +33,7 @@ DETAILS = {
 }
 
 
-def photograph(browser: Browser, look: str, prefix: Path, pages: dict[str, list[str]]) -> Page:
+def photograph(browser: Browser, look: str, prefix: Path, pages: dict[str, list[str]]) -> None:
     page = browser.new_page(**LOOKS[look])
     page.goto(HTTP_URL)
     page.screenshot(path=f"{prefix}-login.png")
@@ -44,22 +44,18 @@ def photograph(browser: Browser, look: str, prefix: Path, pages: dict[str, list[
             with page.expect_navigation():
                 page.locator(selector).first.click()
         page.screenshot(path=f"{prefix}-{name}.png", full_page=True)
-    return page
+    page.close()
 
 
 def main(folder: Path) -> None:
     lists, stop = {address or "overview": [address] for address in LISTS}, Event()
     with chromium() as browser:
-        photograph(browser, "busy", folder / "empty", lists).close()
+        photograph(browser, "busy", folder / "empty", lists)
         shop.start(stop)
         try:
             time.sleep(BUSY_SECONDS)
             for look in LOOKS:
-                page = photograph(browser, look, folder / look, lists | DETAILS)
-                if look == "busy":
-                    page.goto(HTTP_URL)
-                    page.screenshot(path=folder / "readme.png")
-                page.close()
+                photograph(browser, look, folder / look, lists | DETAILS)
         finally:
             stop.set()
 

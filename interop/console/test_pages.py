@@ -64,6 +64,22 @@ def test_key_is_tried_and_nothing_is_published(page, vhost):
     assert vhost.queue("all")["messages"] == 0
 
 
+def test_consumer_group_shows_its_lag_and_is_moved(page, vhost):
+    vhost.channel.queue_declare("log", durable=True, arguments={"x-queue-type": "stream"})
+    vhost.channel.basic_cancel(vhost.channel.basic_consume("log", print, arguments={"x-stream-group": "billing"}))
+    for _ in range(7):
+        vhost.publish("event", "log")
+    page.goto(vhost.url("queue", "log"))
+    lag = page.get_by_role("row", name="billing").locator(".number").first
+    expect(lag).to_have_text("7")
+
+    page.get_by_label("Where to move it").fill("5")
+    press(page, "Move")
+    press(page, "Yes, move")
+
+    expect(lag).to_have_text("2")
+
+
 def test_connection_is_closed(page, vhost):
     channel = open_channel(vhost.name, "stuck-worker")
     page.goto(vhost.url("connections"))

@@ -54,6 +54,7 @@ def changes(vhost, user):
         **{action: rights for action in ["grant", "revoke"]},
         **{action: {"vhost": vhost.name, "description": "changed"} for action in ["set-vhost", "delete-vhost"]},
         **{action: policy for action in ["set-policy", "delete-policy"]},
+        **{action: {**place, "group": "g", "offset": "first"} for action in ["move-group", "delete-group"]},
         "close": {"name": connection},
     }
 

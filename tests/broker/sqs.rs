@@ -190,6 +190,72 @@ async fn delayed_message_does_not_hide_an_earlier_one_of_its_group() {
 }
 
 #[tokio::test]
+async fn group_keeps_its_order_when_the_delay_is_lowered() {
+    let (mut broker, sqs) = start_with(&[]).await;
+    sqs.create("jobs.fifo", json!({ "FifoQueue": "true", "ContentBasedDeduplication": "true" }))
+        .await;
+    for (delay, body) in [("1", "first"), ("0", "second")] {
+        sqs.call(
+            "SetQueueAttributes",
+            json!({ "QueueUrl": "jobs.fifo", "Attributes": { "DelaySeconds": delay } }),
+        )
+        .await;
+        sqs.call(
+            "SendMessage",
+            json!({ "QueueUrl": "jobs.fifo", "MessageBody": body, "MessageGroupId": "g" }),
+        )
+        .await;
+    }
+    broker.queue("jobs.fifo").wait_for("messages_ready", 2).await;
+
+    broker.crash_and_restart().await;
+
+    assert_eq!(broker.sqs().try_receive("jobs.fifo", 60, 20).await.unwrap()[0]["Body"], "first");
+}
+
+#[tokio::test]
+async fn failed_move_task_stays_failed_after_a_crash() {
+    let (mut broker, sqs) = start_with(&["never died"]).await;
+    let source = json!({ "SourceArn": sqs.create("jobs", json!({})).await });
+    sqs.call("StartMessageMoveTask", source.clone()).await;
+    broker.queue("jobs").wait_for("messages_not_redriven", 1).await;
+    sqs.send("jobs", "synced after that").await;
+
+    broker.crash_and_restart().await;
+
+    let task = broker.sqs().call("ListMessageMoveTasks", source).await["Results"][0].take();
+    assert_eq!(
+        [&task["Status"], &task["ApproximateNumberOfMessagesMoved"]],
+        [&json!("FAILED"), &json!(0)]
+    );
+}
+
+#[tokio::test]
+async fn purge_takes_what_a_move_task_has_yet_to_move() {
+    let (broker, sqs) = start_with(&[]).await;
+    broker
+        .client()
+        .await
+        .put_many("jobs", &crate::support::numbers(100), BasicProperties::default())
+        .await;
+    let (source, to) = (sqs.create("jobs", json!({})).await, sqs.create("other", json!({})).await);
+    sqs.call(
+        "StartMessageMoveTask",
+        json!({ "SourceArn": source, "DestinationArn": to, "MaxNumberOfMessagesPerSecond": 1 }),
+    )
+    .await;
+    assert_ne!(sqs.attributes("jobs").await["ApproximateNumberOfMessagesNotVisible"], "0");
+
+    sqs.call("PurgeQueue", json!({ "QueueUrl": "jobs" })).await;
+
+    assert_eq!(
+        broker.queue("jobs").dropped("purged").await
+            + broker.queue("other").count("messages").await,
+        100
+    );
+}
+
+#[tokio::test]
 async fn groups_of_a_standard_queue_take_turns() {
     let (_broker, sqs) = start_with(&[]).await;
     for group in ["noisy"; 20].into_iter().chain(["quiet"]) {

@@ -189,6 +189,25 @@ async fn members_share_messages_an_unacked_one_comes_back_and_groups_are_indepen
 }
 
 #[tokio::test]
+async fn message_that_keeps_failing_is_parked_in_its_group_and_can_be_redriven() {
+    let (broker, client) = start_with(1).await;
+    let group = [
+        ("x-stream-group", string("g")),
+        ("x-stream-offset", 0.into()),
+        ("x-delivery-limit", 0.into()),
+    ];
+    let mut member = client.try_consume("log", arguments(group)).await.unwrap();
+    client.requeue(&member.next().await).await;
+    let queue = broker.queue("amq.stream-log%2fg");
+    queue.wait_for("messages_parked", 1).await;
+
+    queue.redrive(json!({ "state": "parked" })).await;
+
+    assert_eq!(offset(&member.next().await), 0);
+    assert_eq!(broker.queue("log").count("messages").await, 1);
+}
+
+#[tokio::test]
 async fn progress_outlasts_a_crash_and_shows_as_lag() {
     let (mut broker, client) = start_with(5000).await;
     client.prefetch(10).await;

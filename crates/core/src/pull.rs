@@ -14,7 +14,7 @@ pub enum Pull {
     Receive { most: u32, hide_for: Millis, wait: Millis },
     /// Hides each for so long from now or, with `None`, deletes it. Answered by [`crate::Reply::Handled`].
     Settle(Vec<(Handle, Option<Millis>)>),
-    /// Takes hidden messages too.
+    /// Takes hidden messages too, and those that a redrive has yet to move.
     Purge,
 }
 

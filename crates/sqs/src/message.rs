@@ -6,6 +6,8 @@ use serde::{Serialize, Serializer};
 pub(crate) const GROUP: &str = "x-group-id";
 /// Where keys are unique only within a group, it is the group, a space and the key.
 pub(crate) const DEDUPLICATION: &str = "x-deduplication-header";
+/// Not `user_id`, with which a worker could not publish the message again.
+pub(crate) const SENDER: &str = "x-sqs-sender";
 pub(crate) const SENT_AT: &str = "x-sqs-sent";
 pub(crate) const SEQUENCE: &str = "x-sqs-sequence";
 pub(crate) const TRACE: &str = "x-sqs-trace";

@@ -137,9 +137,10 @@ pub(crate) async fn get_attributes(caller: &mut Caller, request: Request) -> Res
 
 pub(crate) async fn set_attributes(caller: &mut Caller, request: Request) -> Result<Json> {
     let (name, queue) = request.queue(caller).await?;
-    let changes = Changes::read(caller, &name, Settings::of(&queue).is_fifo, request.attributes)
-        .await?
-        .arguments;
+    let mut changes =
+        Changes::read(caller, &name, Settings::of(&queue).is_fifo, request.attributes).await?;
+    changes.keep_order(&queue);
+    let changes = changes.arguments;
     perform(caller, "SetQueueAttributes", &name, Call::AmendQueue { name: name.clone(), changes })
         .await
 }

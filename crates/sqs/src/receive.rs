@@ -16,7 +16,8 @@ use crate::caller::{Caller, queue_of_url};
 use crate::error::{Result, within};
 use crate::handle;
 use crate::message::{
-    Checksum, DEDUPLICATION, GROUP, SENT_AT, SEQUENCE, TRACE, TRACE_ATTRIBUTE, is_allowed_text, md5,
+    Checksum, DEDUPLICATION, GROUP, SENDER, SENT_AT, SEQUENCE, TRACE, TRACE_ATTRIBUTE,
+    is_allowed_text, md5,
 };
 use crate::settings::{Settings, WAIT};
 
@@ -131,8 +132,17 @@ impl Request {
         let earlier =
             death.as_ref().and_then(|death| death.failures).unwrap_or(0).clamp(0, u32::MAX.into());
         let all = [
-            ("SenderId", properties.user_id.map(text)),
-            ("SentTimestamp", header(SENT_AT).or_else(|| Some(received.time.to_string()))),
+            ("SenderId", properties.user_id.map(text).or_else(|| header(SENDER))),
+            (
+                "SentTimestamp",
+                Some(
+                    headers
+                        .get(SENT_AT)
+                        .and_then(|it| it.as_integer())
+                        .unwrap_or(received.time as i64)
+                        .to_string(),
+                ),
+            ),
             (
                 "ApproximateReceiveCount",
                 Some((earlier + i64::from(received.handle.failures) + 1).to_string()),

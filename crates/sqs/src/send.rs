@@ -18,7 +18,8 @@ use crate::batch::{Batch, Outcomes};
 use crate::caller::{Caller, queue_of_url};
 use crate::error::{Kind, Result, invalid, within};
 use crate::message::{
-    Checksum, DEDUPLICATION, GROUP, SENT_AT, SEQUENCE, TRACE, TRACE_ATTRIBUTE, is_allowed_text, md5,
+    Checksum, DEDUPLICATION, GROUP, SENDER, SENT_AT, SEQUENCE, TRACE, TRACE_ATTRIBUTE,
+    is_allowed_text, md5,
 };
 use crate::settings::{DELAY, MAXIMUM_SIZE, Settings};
 
@@ -60,7 +61,7 @@ pub(crate) struct Sent {
 struct Prepared {
     properties: Vec<u8>,
     body: String,
-    delay: Millis,
+    due: Due,
     size: usize,
     sent: Sent,
 }
@@ -89,9 +90,12 @@ fn check_total(sizes: impl Iterator<Item = usize>) -> Result<()> {
 
 async fn send(caller: &mut Caller, queue: Name, entries: Vec<Entry>) -> Result<Vec<Result<Sent>>> {
     let (settings, now) = (Settings::of(&caller.outline(&queue).await?), unix_time());
-    let sent_at = TableBuf::default().with(SENT_AT, Value::I64(now as i64));
+    let stamp = TableBuf::from_iter([
+        (SENT_AT, Value::I64(now as i64)),
+        (SENDER, Value::text(&caller.key.user)),
+    ]);
     let all = Vec::from_iter(
-        entries.into_iter().map(|entry| entry.prepare(caller, &settings, sent_at.clone(), now)),
+        entries.into_iter().map(|entry| entry.prepare(caller, &settings, stamp.clone(), now)),
     );
     check_total(all.iter().flatten().map(|it| it.size))?;
     let mut fates = caller.publish(publishes(&queue, all.iter().flatten())).await?.into_iter();
@@ -112,16 +116,15 @@ async fn send(caller: &mut Caller, queue: Name, entries: Vec<Entry>) -> Result<V
 /// Neighbours with the same delay share a run.
 fn publishes<'a>(queue: &str, all: impl Iterator<Item = &'a Prepared>) -> Vec<Publish> {
     let (mut all, mut publishes) = (all.peekable(), Vec::new());
-    while let Some(&Prepared { delay, .. }) = all.peek() {
+    while let Some(&Prepared { due, .. }) = all.peek() {
         let (mut data, mut count, mut body_bytes) = (BytesMut::with_capacity(4096), 0, 0);
-        while let Some(next) = all.next_if(|it| it.delay == *delay && data.len() < Run::FULL_LEN) {
+        while let Some(next) = all.next_if(|it| it.due == *due && data.len() < Run::FULL_LEN) {
             let (properties, body) = (&next.properties, next.body.as_bytes());
             Message { exchange: b"", routing_key: queue.as_bytes(), properties, notes: &[], body }
                 .put(&mut data);
             (count, body_bytes) = (count + 1, body_bytes + body.len() as u32);
         }
-        let (run, due) =
-            (Run { data: data.freeze(), count, body_bytes }, Due { delay: *delay, time: 0 });
+        let (run, due) = (Run { data: data.freeze(), count, body_bytes }, *due);
         publishes.push(Publish {
             channel: Session::CHANNEL,
             run,
@@ -179,7 +182,6 @@ impl Entry {
             headers: Some(headers.as_table()),
             delivery_mode: Some(2),
             message_id: Some(message_id.hyphenated().encode_lower(&mut spelled).as_bytes()),
-            user_id: Some(caller.key.user.as_bytes()),
             ..Properties::default()
         };
         Ok(Prepared {
@@ -192,7 +194,12 @@ impl Entry {
                 sequence_number,
             },
             body: self.message_body,
-            delay: delay.filter(|_| !queue.is_fifo).map_or(queue.delay, |seconds| seconds * 1000),
+            due: Due {
+                delay: delay
+                    .filter(|_| !queue.is_fifo)
+                    .map_or(queue.delay, |seconds| seconds * 1000),
+                time: queue.not_before,
+            },
             size,
         })
     }

@@ -83,6 +83,7 @@ fn is_chosen((_, argument, [_, other]): Choice, arguments: Table) -> bool {
 const FIFO: &str = "x-sqs-fifo";
 const CREATED: &str = "x-sqs-created";
 const MODIFIED: &str = "x-sqs-modified";
+const NOT_BEFORE: &str = "x-sqs-not-before";
 const ALLOWED_SOURCES: &str = "x-sqs-redrive-allow-policy";
 const DEDUPLICATION_WINDOW: i64 = 5 * 60_000;
 
@@ -92,6 +93,8 @@ const NEVER_SET: [&str; 3] = ["Policy", "KmsMasterKeyId", "KmsDataKeyReusePeriod
 /// What sending and receiving go by. A queue from AMQP has the defaults.
 pub(crate) struct Settings {
     pub delay: Millis,
+    /// A time before which no new message is due, or 0.
+    pub not_before: Millis,
     pub wait: Millis,
     pub visibility: Millis,
     pub maximum_size: usize,
@@ -105,8 +108,12 @@ impl Settings {
         let arguments = queue.arguments.as_table();
         let visibility =
             VISIBILITY.given(arguments).map(|seconds| seconds * 1000).or(queue.visibility_timeout);
+        let not_before =
+            arguments.get(NOT_BEFORE).and_then(|it| it.as_integer()?.try_into().ok()).unwrap_or(0);
         Self {
-            delay: DELAY.of(arguments) * 1000,
+            // With any delay at all, new messages stay in the lane of the delayed ones, behind them.
+            delay: (DELAY.of(arguments) * 1000).max(not_before.min(1)),
+            not_before,
             wait: WAIT.of(arguments) * 1000,
             visibility: visibility
                 .unwrap_or(VISIBILITY.default as u64 * 1000)
@@ -134,7 +141,10 @@ pub(crate) fn describe(
         ("CreatedTimestamp", text(CREATED)),
         ("LastModifiedTimestamp", text(MODIFIED)),
         ("ApproximateNumberOfMessages", Some(depth.ready.to_string())),
-        ("ApproximateNumberOfMessagesNotVisible", Some(depth.leased.to_string())),
+        (
+            "ApproximateNumberOfMessagesNotVisible",
+            Some((depth.leased + queue.redriving).to_string()),
+        ),
         ("ApproximateNumberOfMessagesDelayed", Some(depth.delayed.to_string())),
         (VISIBILITY.name, Some(settings.visibility.div_ceil(1000).to_string())),
         (RETENTION.name, queue.message_ttl.map(|ttl| (ttl / 1000).to_string())),
@@ -220,6 +230,15 @@ impl<'a> Changes<'a> {
             changes.values.insert(name, value);
         }
         Ok(changes)
+    }
+
+    /// When a FIFO queue's delay is changed, new messages must not pass those that are in it.
+    pub fn keep_order(&mut self, queue: &Outline) {
+        let before = Settings::of(queue);
+        if before.is_fifo && before.delay > 0 && self.values.contains_key(DELAY.name) {
+            let last_due = unix_time() + if queue.depth.delayed > 0 { before.delay } else { 0 };
+            self.arguments.push(NOT_BEFORE, Value::I64(last_due.max(before.not_before) as i64));
+        }
     }
 
     fn set(&mut self, name: &str, text: &str) -> Result<Option<String>> {

@@ -1,6 +1,6 @@
 //! The arguments of streams, and of their consumers.
 
-use warren_wire::{Refusal, Value};
+use warren_wire::{Refusal, TableBuf, Value};
 
 use super::Arguments;
 use crate::policy::queue_keys;
@@ -42,6 +42,8 @@ pub(crate) struct Subscription {
     pub offset: Offset,
     pub filter: Filter,
     pub group: Option<Name>,
+    /// Those of the arguments that are for the queue of a new group.
+    pub retrying: TableBuf,
 }
 
 impl Subscription {
@@ -73,7 +75,10 @@ impl Subscription {
         let mut values = values.unwrap_or_default();
         values.sort_unstable();
         let takes_unfiltered = arguments.flag("x-stream-match-unfiltered")? && !values.is_empty();
+        let is_retrying =
+            |key: &[u8]| key == b"x-delivery-limit" || key.starts_with(b"x-delayed-retry-");
         Ok(Self {
+            retrying: arguments.table.iter().filter(|(key, _)| is_retrying(key)).collect(),
             offset: offset.unwrap_or(Offset::Next),
             filter: Filter { values, takes_unfiltered },
             group,

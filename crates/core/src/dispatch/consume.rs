@@ -51,9 +51,9 @@ impl Dispatcher {
         let (priority, timeouts) = (arguments.integer("x-priority")?, Timeouts::parse(&arguments)?);
         let mut reader = None;
         if self.queues[&id].settings.is_stream {
-            let Subscription { offset, filter, group } = Subscription::parse(&arguments)?;
+            let Subscription { offset, filter, group, retrying } = Subscription::parse(&arguments)?;
             match group {
-                Some(group) => id = self.join_group(id, &group, offset, filter)?,
+                Some(group) => id = self.join_group(id, &group, offset, filter, retrying)?,
                 None => {
                     reader = Some(Box::new(Reader { place: self.place_of(id, offset), filter }))
                 }

@@ -87,6 +87,7 @@ impl Dispatcher {
                     .collect(),
             ),
             Pull::Purge => {
+                self.stop_redrive(id);
                 for (rank, seqs, hiding) in Vec::from_iter(self.ledger().queues[&id].hidden()) {
                     self.remove_pulled(
                         LaneId { queue: id, rank },

@@ -56,7 +56,6 @@ pub(super) struct QueueState {
     /// The last to be asked for comes last.
     pub inquests: Vec<Inquest>,
     pub redrive_size: u64,
-    pub not_redriven: u64,
     pub last_used: Millis,
     /// When something that had to wait in this turn should be tried again.
     pub retry_at: Option<Millis>,
@@ -104,7 +103,6 @@ impl QueueState {
             throttle: Throttle::of(&settings, now),
             inquests: Vec::new(),
             redrive_size: stored.lanes.iter().map(|lane| lane.redriving.len()).sum(),
-            not_redriven: 0,
             last_used: now,
             retry_at: None,
             timer: None,

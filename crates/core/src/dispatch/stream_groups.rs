@@ -2,13 +2,12 @@
 //! So it has a queue's leases, retries and parking. A copy and the group's progress share a batch.
 
 use bytes::BytesMut;
-use warren_wire::{Refusal, ReplyCode};
+use warren_wire::{Refusal, ReplyCode, TableBuf};
 
 use super::Dispatcher;
 use super::pump::EFFORT_OF_A_MOVE;
 use super::store::Arrival;
 use super::streams::{Stretch, lane_of};
-use crate::arguments::Resource;
 use crate::ledger::{Feed, Record};
 use crate::routing::Route;
 use crate::stream::{Filter, GROUP_QUEUE};
@@ -46,13 +45,14 @@ impl Dispatcher {
         (stored.vhost.clone(), name, id.filter(|id| self.stream_groups.contains(&(stream, *id))))
     }
 
-    /// The offset counts only for a group that is new.
+    /// The offset and the arguments count only for a group that is new.
     pub(super) fn join_group(
         &mut self,
         stream: QueueId,
         group: &str,
         offset: Offset,
         filter: Filter,
+        arguments: TableBuf,
     ) -> Result<QueueId, Refusal> {
         let (vhost, name, id) = self.group_queue(stream, group);
         match id {
@@ -71,8 +71,12 @@ impl Dispatcher {
             }
             None => self.check_room_for_queue(&vhost, &name)?,
         }
-        let id =
-            self.add_queue(vhost, name, QueueSpec { durable: true, ..QueueSpec::default() }, None)?;
+        let id = self.add_queue(
+            vhost,
+            name,
+            QueueSpec { durable: true, arguments, ..QueueSpec::default() },
+            None,
+        )?;
         self.log_topology(
             Record::Feed {
                 id,
@@ -92,8 +96,9 @@ impl Dispatcher {
         group: &str,
         to: Option<Offset>,
     ) -> Result<(), Refusal> {
-        let (vhost, name, id) = self.group_queue(stream, group);
-        let id = id.ok_or_else(|| Resource::queue(&vhost, &name).not_found())?;
+        let (.., id) = self.group_queue(stream, group);
+        let id =
+            id.ok_or_else(|| ReplyCode::NotFound.because(format!("no consumer group '{group}'")))?;
         let Some(offset) = to else {
             let members = self.queues[&id].consumers.clone();
             self.remove_queue(id);

@@ -112,7 +112,7 @@ impl Dispatcher {
             }),
             redriving: stored.lanes.iter().map(|lane| lane.redriving.len()).sum(),
             redrive_size: queue.redrive_size,
-            not_redriven: queue.not_redriven,
+            not_redriven: stored.not_redriven,
             consumers: self.count_consumers(id),
             exclusive_consumer: queue
                 .consumers
@@ -154,7 +154,7 @@ impl Dispatcher {
             delivery_limit: queue.settings.delivery_limit,
             dead_letter_queue: queue.settings.dead_letter_queue().cloned(),
             redriving: stored.lanes.iter().map(|lane| lane.redriving.len()).sum(),
-            not_redriven: queue.not_redriven,
+            not_redriven: stored.not_redriven,
         })
     }
 

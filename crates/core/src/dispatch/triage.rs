@@ -201,7 +201,7 @@ impl Dispatcher {
             .ok_or_else(under_way)
     }
 
-    fn stop_redrive(&mut self, id: QueueId) -> u64 {
+    pub(super) fn stop_redrive(&mut self, id: QueueId) -> u64 {
         let lanes = self.ledger().queues[&id].lanes.iter();
         let left = Vec::from_iter(
             lanes.flat_map(|lane| lane.redriving.runs().map(|seqs| (lane.rank, seqs))),
@@ -230,7 +230,7 @@ impl Dispatcher {
             queue.ready -= seqs.len();
         }
         queue.redrive_size = count + if queue.has_redrive { queue.redrive_size } else { 0 };
-        (queue.has_redrive, queue.not_redriven) = (true, 0);
+        queue.has_redrive = true;
         queue.throttle.iter_mut().for_each(|throttle| throttle.redrives = None);
         self.journal.log(Record::Redrive { id, chosen, rate, to, by });
         count
@@ -316,9 +316,7 @@ impl Dispatcher {
 
     fn leave_in_place(&mut self, lane: LaneId, seqs: Range<Seq>) {
         self.journal.log(Record::Stay { lane, seqs: seqs.clone() });
-        let (open, queue) = (self.journal.open(), self.queue_mut(lane.queue));
-        (queue.not_redriven, queue.ready_batch) =
-            (queue.not_redriven + (seqs.end - seqs.start), open);
+        self.queue_mut(lane.queue).ready_batch = self.journal.open();
         if lane.rank.is_delivered() {
             self.make_ready(lane, seqs);
         }

@@ -84,7 +84,7 @@ impl Ledger {
                 let is_under_way = queue.lanes.iter().any(|lane| !lane.redriving.is_empty());
                 queue.redrivers.retain(|earlier| is_under_way && *earlier != by);
                 queue.redrivers.push(by);
-                (queue.redrive_rate, queue.redrive_to) = (rate, to);
+                (queue.redrive_rate, queue.redrive_to, queue.not_redriven) = (rate, to, 0);
                 for (rank, seqs) in chosen {
                     let lane = queue.lane_mut(rank);
                     lane.into_iter()
@@ -94,9 +94,10 @@ impl Ledger {
             Record::Inherit { id, from } => {
                 self.in_queue(id, |queue| queue.dead_letters_from = Some(from))
             }
-            Record::Stay { lane, seqs } => {
-                self.in_lane(lane, |lane| _ = lane.redriving.remove(seqs))
-            }
+            Record::Stay { lane, seqs } => self.in_queue(lane.queue, |queue| {
+                queue.not_redriven +=
+                    queue.lane_mut(lane.rank).map_or(0, |lane| lane.redriving.remove(seqs));
+            }),
             Record::Mark { lane, below, unseen } => {
                 self.in_lane(lane, |lane| (lane.mark, lane.unseen) = (below, unseen))
             }

@@ -30,6 +30,8 @@ pub struct Queue {
     pub(crate) agenda: Option<Box<Agenda>>,
     /// Messages a second.
     pub(crate) redrive_rate: Option<u32>,
+    /// How many the latest redrive has left in place.
+    pub(crate) not_redriven: u64,
     /// Where they go, if not back.
     pub(crate) redrive_to: Option<Name>,
     /// Who has asked for the redrives under way. A message goes only where all of them may send it.
