@@ -113,8 +113,9 @@ def test_definitions_go_in_and_out(page, vhost):
     page.locator("[type=file]").set_input_files({"name": "a.json", "mimeType": "application/json", "buffer": file})
     page.get_by_label("It may replace").check()
     press(page, "Import")
+    page.goto(f"{HTTP_URL}/definitions")
     with page.expect_download() as download:
-        page.get_by_role("link", name="Download").click()
+        page.get_by_role("button", name="Download").click()
 
     assert "imported" in [queue["name"] for queue in json.loads(download.value.path().read_text())["queues"]]
 
