@@ -220,7 +220,13 @@ async fn progress_outlasts_a_crash_and_shows_as_lag() {
     broker.crash_and_restart().await;
 
     wait_for_lag(&broker, 4997).await;
-    assert!(broker.api().text("/metrics").await.contains(r#"queue="log",group="billing"} 4997"#));
+    assert!(
+        broker
+            .api()
+            .text("/metrics/per-object")
+            .await
+            .contains(r#"queue="log",group="billing"} 4997"#)
+    );
     let client = broker.client().await;
     let mut member = join(&client, "billing").await;
     for expected in 3..5000 {
