@@ -28,7 +28,7 @@ pub enum Fate {
 pub struct Session {
     link: Link,
     broker: Broker,
-    /// Replies that are on their way and that nobody waits for, unless they are refusals.
+    /// Replies to its login and its channel that have yet to come.
     unawaited: u32,
 }
 
@@ -73,6 +73,7 @@ impl Session {
     pub const CHANNEL: ChannelId = 1;
 
     pub async fn call(&mut self, call: Call) -> Result<Reply, RequestError> {
+        self.finish_opening().await?;
         self.link.send(vec![Command::Call(Self::CHANNEL, call.into())]);
         loop {
             if let Event::Reply(reply) = self.next().await? {
@@ -85,6 +86,7 @@ impl Session {
     pub async fn publish(&mut self, publishes: Vec<Publish>) -> Result<Vec<Fate>, RequestError> {
         let (mut fates, mut returned) = (Vec::new(), 0);
         let all = publishes.iter().map(|it| it.run.count as usize).sum();
+        self.finish_opening().await?;
         self.link.send(publishes.into_iter().map(Command::Publish).collect());
         // The credit comes last, and an idle session would hold on to it.
         while fates.len() < all || self.link.has_in_flight() {
@@ -135,17 +137,23 @@ impl Session {
 
     /// A request does not sit out an alarm, which may last for hours.
     async fn next(&mut self) -> Result<Event, RequestError> {
-        loop {
-            match self.link.next().await {
-                Some(Event::Reply(reply)) if self.unawaited > 0 => {
-                    self.unawaited -= reply.map(|_| 1)?
-                }
-                Some(Event::Blocked(alarm)) if alarm != Alarm::Rate => {
-                    return Err(Unavailable::Blocked(alarm).into());
-                }
-                Some(Event::Closed(_)) | None => return Err(self.broker.excuse().into()),
-                Some(event) => return Ok(event),
+        match self.link.next().await {
+            Some(Event::Blocked(alarm)) if alarm != Alarm::Rate => {
+                Err(Unavailable::Blocked(alarm).into())
+            }
+            Some(Event::Closed(_)) | None => Err(self.broker.excuse().into()),
+            Some(event) => Ok(event),
+        }
+    }
+
+    /// A gateway starts a session afresh if it has never heard of it, so a command that went with the
+    /// login could be carried out twice.
+    async fn finish_opening(&mut self) -> Result<(), RequestError> {
+        while self.unawaited > 0 {
+            if let Event::Reply(reply) = self.next().await? {
+                self.unawaited -= reply.map(|_| 1)?;
             }
         }
+        Ok(())
     }
 }
